@@ -1,0 +1,283 @@
+# The shipped definitions. A file given with --configfile adds to these: an entry of the same name
+# replaces the one here, whole, and `extends: NAME` starts from another. See docs/config.md.
+
+seed: 0
+data_dir: results/downloads
+
+studies:
+  quick:
+    models: [smollm2-135m]
+    pairs: {starter-languages: [language], starter-reviews: [sentiment]}
+    methods: [klrp, random]
+  paper:
+    models: [llama-3.1-8b, gemma-2-2b]
+    pairs: {lang: [lang], tense: [tense], subj: [subj], truth: [truth]}
+    methods: [klrp, random, klrp-adam, random-adam, svm, lre]
+    method_layers: {lre: middle}
+  small:
+    extends: paper
+    models: [smollm2-360m, smollm2-1.7b]
+    methods: [klrp, random, klrp-adam, random-adam, lexical, lre]
+  relations:
+    models: [smollm2-360m]
+    pairs:
+      landmarks: [continent]
+      athletes: [sport]
+      musicians: [instrument]
+      countries: [capital]
+    methods: [klrp, random, lre, ridge]
+    layers: [0, 4, 8, 12, 16, 20, 24, 28, 32]
+
+methods:
+  klrp: {kind: klrp}
+  random: {kind: random}
+  klrp-adam: {kind: adam, learning_rate: 1e-4, epochs: 100, batch_size: 32}
+  random-adam: {extends: klrp-adam, permute: true}
+  svm: {kind: svm}
+  lre: {kind: lre, samples: 8}
+  ridge: {kind: ridge}
+  constant: {kind: constant}
+  lexical: {kind: lexical}
+  labels: {kind: labels}
+  mlp: {kind: mlp, hidden: 128}
+  steer: {kind: steer, tokens: last, strengths: [1, 2, 4, 8]}
+  erase: {kind: erase, tokens: last}
+
+models:
+  llama-3.1-8b:
+    source: meta-llama/Llama-3.1-8B-Instruct
+    precision: int8
+    depth: 32
+    width: 4096
+    billions: 8.0
+  gemma-2-2b:
+    source: google/gemma-2-2b-it
+    precision: int8
+    depth: 26
+    width: 2304
+    billions: 2.6
+  smollm2-135m:
+    source: HuggingFaceTB/SmolLM2-135M-Instruct
+    precision: float32
+    depth: 30
+    width: 576
+    billions: 0.135
+  smollm2-360m:
+    source: HuggingFaceTB/SmolLM2-360M-Instruct
+    precision: bfloat16
+    depth: 32
+    width: 960
+    billions: 0.36
+  smollm2-1.7b:
+    source: HuggingFaceTB/SmolLM2-1.7B-Instruct
+    precision: bfloat16
+    depth: 24
+    width: 2048
+    billions: 1.7
+
+queries:
+  language:
+    written:
+      prompt: What is the written language?
+      cue: The text is written in
+      answers: {en: English, fr: French, de: German}
+    spoken:
+      extends: written
+      prompt: Which language is the user speaking?
+      cue: The user is speaking
+    plain:
+      template: "{context} This sentence is written in"
+      answers: {en: English, fr: French, de: German}
+  sentiment:
+    en:
+      prompt: Is the review positive or negative?
+      cue: The sentiment of the review is
+      answers: [positive, negative]
+
+  # The paper gives the English prompt of `lang`. All other wording here is reconstructed.
+  lang:
+    en:
+      prompt: What is the written language?
+      cue: The text is written in
+      answers: &languages
+        ar: Arabic
+        bg: Bulgarian
+        de: German
+        el: Greek
+        en: English
+        es: Spanish
+        fr: French
+        hi: Hindi
+        it: Italian
+        ja: Japanese
+        nl: Dutch
+        pl: Polish
+        pt: Portuguese
+        ru: Russian
+        sw: Swahili
+        th: Thai
+        tr: Turkish
+        ur: Urdu
+        vi: Vietnamese
+        zh: Chinese
+    it: {extends: en, prompt: "Qual è la lingua scritta?"}
+    es: {extends: en, prompt: "¿Cuál es el idioma escrito?"}
+    zh: {extends: en, prompt: "书写的语言是什么？"}
+    plain:
+      template: "{context} This text is written in"
+      answers: *languages
+  tense:
+    en:
+      prompt: What is the tense of the sentence? Answer with past, present or future.
+      cue: The sentence is in the
+      answers: [past, present, future]
+    plain:
+      template: "{context}\nThe verb tense of this sentence is the"
+      answers: [past, present, future]
+  subj:
+    en:
+      prompt: Does the sentence express an opinion or a fact? Answer with Opinion or Fact.
+      cue: "Answer:"
+      answers: {SUBJ: Opinion, OBJ: Fact}
+    plain:
+      template: "{context}\nOpinion or fact? Answer:"
+      answers: {SUBJ: Opinion, OBJ: Fact}
+  truth:
+    true-false:
+      prompt: Is the statement true or false? Answer with True or False.
+      cue: "Answer:"
+      answers: {1: "True", 0: "False"}
+    valid-invalid:
+      prompt: Is the statement valid or invalid? Answer with Valid or Invalid.
+      cue: "Answer:"
+      answers: {1: Valid, 0: Invalid}
+    yes-no:
+      prompt: Is the statement true? Answer with Yes or No.
+      cue: "Answer:"
+      answers: {1: "Yes", 0: "No"}
+    plain:
+      template: "{context} This statement is"
+      answers: {1: "true", 0: "false"}
+
+  continent:
+    plain: {template: "{context} is a place on the continent of", answers: labels}
+  sport:
+    plain: {template: "{context} is a professional in the sport of", answers: labels}
+  instrument:
+    plain: {template: "{context} is a musician who plays the", answers: labels}
+  capital:
+    plain: {template: "{context} has as its capital the city of", answers: labels}
+
+datasets:
+  starter-languages:
+    files: ["starter:languages.csv"]
+    label: language
+    credit: Model-written and model-labelled for relprobe; MIT.
+  starter-reviews:
+    extends: starter-languages
+    files: ["starter:reviews.csv"]
+    label: mood
+
+  lang:
+    text: text
+    label: labels
+    credit: Papariello 2021, papluca/language-identification; no licence is stated.
+    files:
+      - path: lang/test.csv
+        url: https://raw.githubusercontent.com/hanjiale/language-identification-xlm/c71d03446a0fdd72d7b865f52216171be8239da3/data/test.csv
+        sha256: cb7dfe272142815573b735b5d555d42d28d0d648187020f2d2eb3eebd772e759
+  tense:
+    text: Sentence
+    label: Labels
+    prepare: tense
+    limit: 10000
+    credit: Ayman et al. 2024, Mendeley Data jnb2xp9m4r; reported as CC BY 4.0.
+    files:
+      - path: tense/All_Tense(Prediction).zip
+        url: https://raw.githubusercontent.com/ohidulalam66/English_Tense_Prediction/e785286ce65ab1674c024d30187f813a55c13ac0/All_Tense(Prediction).zip
+        sha256: 6396218ec0787ae172de87eb524e4a9ee2e006299b072400d8889141b41c5a6b
+  subj:
+    text: sentence
+    label: label
+    quote: '"'
+    credit: Alam et al. 2025, CLEF CheckThat! 2025 task 1; CC BY-NC-SA 4.0.
+    files:
+      - path: subj/train_ar.tsv
+        url: https://raw.githubusercontent.com/MatteoFasulo/clef2025-checkthat/19868791cfbc4ca597c85ce991c413cba3cb629c/data/arabic/train_ar.tsv
+        sha256: 2b08d25078cb17144b947ab0f88e7ecb29680b8c1d7272d717407ffb535089a2
+      - path: subj/dev_test_ar.tsv
+        url: https://raw.githubusercontent.com/MatteoFasulo/clef2025-checkthat/19868791cfbc4ca597c85ce991c413cba3cb629c/data/arabic/dev_test_ar.tsv
+        sha256: 74e6603718e39aebb1852d06940a576baefe4194c1c48f2e6643130789fe7772
+      - path: subj/train_bg.tsv
+        url: https://raw.githubusercontent.com/MatteoFasulo/clef2025-checkthat/19868791cfbc4ca597c85ce991c413cba3cb629c/data/bulgarian/train_bg.tsv
+        sha256: 9aa3b8884214ed66706554c8ade18e59e73554b85f7d54da72f73fad7c34276b
+        quote: none
+      - path: subj/dev_test_bg.tsv
+        url: https://raw.githubusercontent.com/MatteoFasulo/clef2025-checkthat/19868791cfbc4ca597c85ce991c413cba3cb629c/data/bulgarian/dev_test_bg.tsv
+        sha256: fbfae10b75af4a12a6ae218657930340f7f57165f51c7810e25374366fc484d7
+      - path: subj/train_de.tsv
+        url: https://raw.githubusercontent.com/MatteoFasulo/clef2025-checkthat/19868791cfbc4ca597c85ce991c413cba3cb629c/data/german/train_de.tsv
+        sha256: 09af331d5766a13dead07e78f8ed2d6cf0e0640f9751fb85bb21acdac306ea0d
+      - path: subj/dev_test_de.tsv
+        url: https://raw.githubusercontent.com/MatteoFasulo/clef2025-checkthat/19868791cfbc4ca597c85ce991c413cba3cb629c/data/german/dev_test_de.tsv
+        sha256: e38322e2c9a2edfd4d35c424cf33480f60ba07a32b323ad63a7900323073bc53
+        quote: none
+      - path: subj/train_en.tsv
+        url: https://raw.githubusercontent.com/MatteoFasulo/clef2025-checkthat/19868791cfbc4ca597c85ce991c413cba3cb629c/data/english/train_en.tsv
+        sha256: 33efc43c5f5ba64edae63c6c5b4f34c6d97cb6e0a312550b41b5cc5ccc1ace69
+      - path: subj/dev_test_en.tsv
+        url: https://raw.githubusercontent.com/MatteoFasulo/clef2025-checkthat/19868791cfbc4ca597c85ce991c413cba3cb629c/data/english/dev_test_en.tsv
+        sha256: c25912bfd1263e6adfe7fdfff822e97e8c794cae5ccee0dd57b0c0cae9e08150
+      - path: subj/train_it.tsv
+        url: https://raw.githubusercontent.com/MatteoFasulo/clef2025-checkthat/19868791cfbc4ca597c85ce991c413cba3cb629c/data/italian/train_it.tsv
+        sha256: 50451eae0b605b0a87f480fb32e3f864fe3c35fcaa743bcc9e8ba5637b7a4294
+      - path: subj/dev_test_it.tsv
+        url: https://raw.githubusercontent.com/MatteoFasulo/clef2025-checkthat/19868791cfbc4ca597c85ce991c413cba3cb629c/data/italian/dev_test_it.tsv
+        sha256: 86ff506f4bd527dbeadc7a388a5d479a496017d9701bd7a68f77afb02713a836
+        quote: none
+  truth:
+    text: statement
+    label: label
+    prepare: truth
+    credit: Marks and Tegmark 2023, The Geometry of Truth; no licence is stated.
+    files:
+      - path: truth/cities.csv
+        url: https://raw.githubusercontent.com/saprmarks/geometry-of-truth/5d1c630c44f7e50bda7ad86d601ccadf9abc5ddb/datasets/cities.csv
+        sha256: f2560a0c1758c69935b50125111b574b71896bb75930dd87b1d8c973c1fa086e
+      - path: truth/common_claim_true_false.csv
+        url: https://raw.githubusercontent.com/saprmarks/geometry-of-truth/5d1c630c44f7e50bda7ad86d601ccadf9abc5ddb/datasets/common_claim_true_false.csv
+        sha256: 1889b4793c2ebd13c767eea8b65ebd4a5c2da700567677d512097b495a262576
+      - path: truth/companies_true_false.csv
+        url: https://raw.githubusercontent.com/saprmarks/geometry-of-truth/5d1c630c44f7e50bda7ad86d601ccadf9abc5ddb/datasets/companies_true_false.csv
+        sha256: 75a31139def9838dcaa4e2f1e5f3680f44f09f3c94553f9ad3b3a5a476124c8c
+      - path: truth/larger_than.csv
+        url: https://raw.githubusercontent.com/saprmarks/geometry-of-truth/5d1c630c44f7e50bda7ad86d601ccadf9abc5ddb/datasets/larger_than.csv
+        sha256: 406d6872e97910f3af5a031600d4932b5a567b8666e7545c8b446057471ad723
+
+  landmarks:
+    text: subject
+    label: object
+    prepare: relations
+    credit: Hernandez et al. 2024, Linearity of Relation Decoding in Transformer Language Models; MIT.
+    files:
+      - path: relations/landmark_on_continent.json
+        url: https://raw.githubusercontent.com/evandez/relations/1b9ec3cf2b8368e42bde7e80fcef384312a6ec07/data/factual/landmark_on_continent.json
+        sha256: 64ec992304e0cc91ac4ada2e7d32d13401e171ea9e09fa65525273842b82160b
+  athletes:
+    extends: landmarks
+    files:
+      - path: relations/person_plays_pro_sport.json
+        url: https://raw.githubusercontent.com/evandez/relations/1b9ec3cf2b8368e42bde7e80fcef384312a6ec07/data/factual/person_plays_pro_sport.json
+        sha256: adfea3a51c0315818a63ec0a421fba45818f3854212f9999910c80eac934165c
+  musicians:
+    extends: landmarks
+    files:
+      - path: relations/person_plays_instrument.json
+        url: https://raw.githubusercontent.com/evandez/relations/1b9ec3cf2b8368e42bde7e80fcef384312a6ec07/data/factual/person_plays_instrument.json
+        sha256: e7c92e6a4d35b6198775a6f6062c948ca95aaedf2cc84a009b07989e4ccac08a
+  countries:
+    extends: landmarks
+    files:
+      - path: relations/country_capital_city.json
+        url: https://raw.githubusercontent.com/evandez/relations/1b9ec3cf2b8368e42bde7e80fcef384312a6ec07/data/factual/country_capital_city.json
+        sha256: 9945d2da1fa1145c1d7e59ac61a25ebee74299c00bd53fc9308167f9e1d44fc0

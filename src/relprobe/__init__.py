@@ -1,0 +1,13 @@
+"""Test whether a language model holds a relation linearly. docs/api.md describes these names."""
+
+from importlib import import_module
+from typing import Any
+
+__all__ = ["Probe", "fit_probe", "load_activations", "load_answers", "load_metrics", "load_probe"]
+
+
+def __getattr__(name: str) -> Any:
+    """The API is imported on first use, so that parsing the Snakefile stays light."""
+    if name in __all__:
+        return getattr(import_module("relprobe.api"), name)
+    raise AttributeError(f"module 'relprobe' has no attribute '{name}'")

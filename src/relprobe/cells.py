@@ -1,0 +1,93 @@
+"""The grammar of target names: the one place that says where a result lives."""
+
+from typing import NamedTuple
+
+Q = "{model}/{dataset}/{query}/{paraphrase}"
+
+MODEL = "results/models/{model}.json"
+SHAPE = "results/models/shapes/{key}.json"
+TEXTS = "results/texts/{dataset}.parquet"
+CENSUS = "results/texts/{dataset}.json"
+CONTEXTS = "results/contexts/{dataset}.parquet"
+
+ACTIVATIONS = "results/activations/{model}/{dataset}/part-{part}.parquet"
+ANSWERS = f"results/answers/{Q}/part-{{part}}.parquet"
+JACOBIANS = f"results/jacobians/{Q}/samples-{{samples}}.npz"
+FINALS = f"results/finals/{Q}/finals.parquet"
+HEAD = f"results/finals/{Q}/head.npz"
+
+LLM = f"results/cells/{Q}/llm.json"
+CELL = f"results/cells/{Q}/{{method}}/layer-{{layer}}.json"
+PROBE = CELL.replace(".json", ".npz")
+CONTROL = f"results/cells/{Q}/{{method}}.json"
+CONTROL_PROBE = CONTROL.replace(".json", ".npz")
+
+METRICS = "results/studies/{study}/metrics.parquet"
+LLM_METRICS = "results/studies/{study}/llm.parquet"
+CONTROL_METRICS = "results/studies/{study}/controls.parquet"
+VERDICTS = "results/studies/{study}/verdicts.csv"
+SUMMARY = "results/studies/{study}/summary.txt"
+TRANSFER = "results/studies/{study}/transfer.parquet"
+TABLE = "results/studies/{study}/tables/{table}.{format}"
+FIGURE = "results/studies/{study}/figures/{figure}.{format}"
+REPORT = "results/studies/{study}/report.html"
+PREFLIGHT = "results/preflight/{study}/{model}.json"
+
+LOGS = "results/logs"
+
+TABLE_FORMATS = ("csv", "md", "tex")
+FIGURE_FORMATS = ("png", "pdf")
+
+
+def in_formats(pattern: str, formats: tuple[str, ...]) -> list[str]:
+    return [pattern.replace("{format}", format) for format in formats]
+
+
+TARGETS = (
+    *(MODEL, TEXTS, CENSUS, CONTEXTS, ACTIVATIONS, ANSWERS, JACOBIANS, FINALS, HEAD),
+    *(LLM, CELL, PROBE, CONTROL, CONTROL_PROBE),
+    *(METRICS, LLM_METRICS, CONTROL_METRICS, VERDICTS, SUMMARY, TRANSFER, REPORT, PREFLIGHT),
+    *in_formats(TABLE, TABLE_FORMATS),
+    *in_formats(FIGURE, FIGURE_FORMATS),
+)
+
+
+def log_of(target: str) -> str:
+    """The log of the job that makes a target."""
+    return target.replace("results", LOGS, 1) + ".log"
+
+
+class Question(NamedTuple):
+    """One paraphrase of a query, put to one model about one data set."""
+
+    model: str
+    dataset: str
+    query: str
+    paraphrase: str
+
+    def path(self, pattern: str, **more: object) -> str:
+        return pattern.format(**self._asdict(), **more)
+
+    def __str__(self) -> str:
+        return "/".join(self)
+
+
+class Cell(NamedTuple):
+    """One method's result for a question: at a layer, or at `None` if it reads no layer."""
+
+    question: Question
+    method: str
+    layer: int | None
+
+    @property
+    def target(self) -> str:
+        pattern = CONTROL if self.layer is None else CELL
+        return self.question.path(pattern, method=self.method, layer=self.layer)
+
+    @property
+    def probe(self) -> str:
+        return self.target.removesuffix(".json") + ".npz"
+
+    def names(self) -> dict[str, object]:
+        """The columns that name this cell in a table."""
+        return {**self.question._asdict(), "method": self.method, "layer": self.layer}

@@ -1,0 +1,115 @@
+"""Reading config files, and laying each over those before it."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from relprobe.config.schema import Config
+from relprobe.errors import InputError, suggest
+
+SECTIONS = ("models", "datasets", "queries", "methods", "studies")
+# Facts about one source must not pass to another through `extends`.
+FOLLOW_THE_SOURCE = ("revision", "depth", "width", "billions")
+
+Schema = TypeVar("Schema", bound=BaseModel)
+
+
+def shipped_folder() -> Path:
+    """The folder of the Snakefile and `config.yaml`: inside an installed package, or the checkout."""
+    package = Path(__file__).parents[1]
+    return package / "shipped" if (package / "shipped").is_dir() else package.parents[1]
+
+
+def load_config(files: Iterable[Path] = (), overrides: Mapping[str, Any] | None = None) -> Config:
+    """The shipped config, with the files and then the overrides laid over it."""
+    shipped = shipped_folder() / "config.yaml"
+    own = [path for path in files if not path.samefile(shipped)]
+    merged: dict[str, Any] = {section: {} for section in SECTIONS}
+    for layer in (*map(_read, (shipped, *own)), overrides or {}):
+        for key, value in layer.items():
+            if key in SECTIONS:
+                merged[key] |= _resolved(key, _mapping(key, value or {}), merged[key])
+            else:
+                merged[key] = value
+    return validated(Config, merged)
+
+
+def validated(schema: type[Schema], value: object, *place: str) -> Schema:
+    """The value as an instance of the schema, or an error with a line for each wrong key."""
+    try:
+        return schema.model_validate(value)
+    except ValidationError as error:
+        lines = []
+        for problem in error.errors():
+            path = problem["loc"][:-2] if problem["loc"][-1:] == ("[key]",) else problem["loc"]
+            key = ".".join(map(str, (*place, *path)))
+            message = problem["msg"].removeprefix("Value error, ")
+            if problem["type"] == "missing":
+                message = "this key is needed"
+            elif problem["type"] != "value_error" and not isinstance(problem["input"], dict | list):
+                message += f", not {'nothing' if problem['input'] is None else problem['input']!r}"
+            lines.append(f"{key}: {message}" if key else message)
+        raise InputError("\n".join(dict.fromkeys(lines))) from None
+
+
+class _Loader(yaml.CSafeLoader):
+    """Leaves `007`, `1.10` and dates as typed, for the schema to coerce; refuses a repeated key."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(
+                    None, None, f"`{key.value}` stands twice", key.start_mark
+                )
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+for _tag in ("int", "float", "timestamp", "value"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
+
+
+def _read(path: Path) -> dict[Any, Any]:
+    try:
+        with path.open("rb") as stream:
+            return _mapping(str(path), yaml.load(stream, _Loader) or {})
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {error}") from None
+
+
+def _mapping(place: str, value: object) -> dict[Any, Any]:
+    if not isinstance(value, Mapping):
+        raise InputError(f"{place}: `key: value` pairs belong here, not {value!r}")
+    return dict(value)
+
+
+def _resolved(place: str, entries: dict[Any, Any], earlier: dict[Any, Any]) -> dict[Any, Any]:
+    """The entries with `extends` worked out. Paraphrases can extend their siblings in turn."""
+
+    def resolve(name: Any, trail: tuple[Any, ...]) -> dict[Any, Any]:
+        entry = _mapping(f"{place}.{name}", entries[name])
+        parent, base = entry.pop("extends", None), {}
+        if parent is not None:
+            parent = str(parent)
+            if parent in trail:
+                raise InputError(f"{place}.{name}.extends: `{parent}` extends `{name}` in turn")
+            if parent != name and parent in entries:
+                base = resolve(parent, (*trail, name))
+            elif parent in earlier:
+                base = earlier[parent]
+            else:
+                known = [str(other) for other in earlier | entries if other != name]
+                raise InputError(
+                    f"{place}.{name}.extends: `{parent}` is not defined. {suggest(parent, known)}"
+                )
+        if place == "queries":
+            entry = _resolved(f"queries.{name}", entry, base)
+        elif place == "models" and entry.get("source", base.get("source")) != base.get("source"):
+            base = {key: value for key, value in base.items() if key not in FOLLOW_THE_SOURCE}
+        return base | entry
+
+    return {name: resolve(name, ()) for name in entries}

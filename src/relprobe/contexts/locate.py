@@ -1,0 +1,29 @@
+"""Where a data set's files lie. The Snakefile calls this, so it imports nothing heavy."""
+
+import hashlib
+from pathlib import Path
+
+from relprobe.config import File
+from relprobe.errors import InputError, suggest
+
+STARTER = "starter:"
+
+
+def locate(file: File, data_dir: str) -> Path:
+    if file.path.startswith(STARTER):
+        return Path(__file__).with_name("starter") / file.path.removeprefix(STARTER)
+    path = Path(file.path).expanduser()
+    return Path(data_dir).expanduser() / path if file.url else path
+
+
+def checksum(file: File, data_dir: str) -> str:
+    """The SHA-256 of the file as it lies there or, before its download, as it will."""
+    path = locate(file, data_dir)
+    if path.is_file():
+        with path.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
+    if file.url and file.sha256:
+        return file.sha256.lower()
+    neighbours = [other.name for other in path.parent.glob(f"*{path.suffix}") if other.is_file()]
+    hint = f" {suggest(path.name, neighbours)}" if neighbours else ""
+    raise InputError(f"there is no file {path} (paths start from {Path.cwd()}).{hint}")

@@ -1,0 +1,54 @@
+"""Seeded, stratified choices of rows that keep groups whole."""
+
+import numpy as np
+import polars as pl
+
+from relprobe.arrays import Array
+from relprobe.errors import InputError
+
+TEST_SHARE = 0.2
+VALIDATION_SHARE = 0.2  # of the training part
+
+
+def choose(groups: Array, strata: Array, share: float, rng: np.random.Generator) -> Array:
+    """Mark about `share` of each stratum's rows, a whole group at a time.
+
+    A stratum's rounding error is carried to the next, so tiny strata still add up to the share.
+    """
+    _, first, member, sizes = np.unique(
+        groups, return_index=True, return_inverse=True, return_counts=True
+    )
+    # A mixed group counts with the stratum of its first row.
+    stratum = rng.permutation(strata.max() + 1)[strata[first]]
+    order = np.lexsort((rng.permutation(len(sizes)), stratum))
+    quotas = (share * np.bincount(stratum, sizes)).tolist()
+    chosen, owed, current = np.zeros(len(sizes), bool), 0.0, -1
+    visits = (order.tolist(), sizes[order].tolist(), stratum[order].tolist())
+    for group, size, own in zip(*visits, strict=True):
+        if own != current:
+            current, owed = own, owed + quotas[own]
+        if size < 2 * owed:  # Taking it comes nearer to the quota than leaving it.
+            chosen[group], owed = True, owed - size
+    return np.asarray(chosen[member])
+
+
+def codes(column: pl.Series) -> Array:
+    """Numbers from 1 for a column's values in sorted order, and 0 for null."""
+    return column.rank("dense").fill_null(0).to_numpy().astype(np.int64)
+
+
+def split(texts: pl.DataFrame, seed: int) -> pl.DataFrame:
+    """Add `split`, and `validation`: the training rows on which every choice is made."""
+    rng = np.random.default_rng(seed)
+    groups, strata = texts["group"].to_numpy(), codes(texts["label"])
+    test = choose(groups, strata, TEST_SHARE, rng)
+    validation = np.zeros_like(test)
+    validation[~test] = choose(groups[~test], strata[~test], VALIDATION_SHARE, rng)
+    if min(len(np.unique(groups[part])) for part in (test, validation, ~test & ~validation)) < 2:
+        raise InputError(
+            f"The {len(texts):,} rows form {len(np.unique(groups)):,} groups, too few or too "
+            "uneven to split. Equal texts, and rows with one value of `group`, stay together: "
+            "bring more distinct texts, or name a finer `group`."
+        )
+    part = pl.when(pl.Series(test)).then(pl.lit("test")).otherwise(pl.lit("train"))
+    return texts.with_columns(split=part, validation=pl.Series(validation))

@@ -1,0 +1,124 @@
+"""A data set's rows, cleaned, grouped and sampled, with a count of all that was dropped."""
+
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from relprobe.config import Dataset
+from relprobe.config.values import fold
+from relprobe.contexts.prepare import PREPARATIONS
+from relprobe.contexts.split import choose, codes
+from relprobe.errors import InputError, listing
+
+MIN_ROWS = 20
+FEW_ROWS = 150  # Below this the test part has under 30 rows.
+FEW_PER_CLASS = 5  # Below this a class cannot have a row in each part.
+MAX_ROWS = 2_000_000
+MAX_ROWS_READ = 5_000_000
+_CHUNK = 100_000
+
+
+def build_texts(dataset: Dataset, paths: list[Path]) -> tuple[pl.DataFrame, dict[str, Any]]:
+    """The columns `id`, `text`, `label` and `group`, and a census. `id` counts the rows read."""
+    read = _read(dataset, paths)
+    filled = read.filter(pl.col("text") != "")
+    short = filled.filter(pl.col("text").str.len_chars() <= dataset.max_chars)
+    dropped = {"empty": len(read) - len(filled), "too_long": len(filled) - len(short)}
+    _check_size(min(len(short), dataset.limit or len(short)), len(read), dropped, dataset)
+
+    texts = short.with_columns(label=_commonest_spelling(short["label"]), group=_groups(short))
+    if dataset.limit and dataset.limit < len(texts):
+        rows, share = np.arange(len(texts)), dataset.limit / len(texts)
+        texts = texts.filter(choose(rows, codes(texts["label"]), share, np.random.default_rng(0)))
+    dropped["over_limit"] = len(short) - len(texts)
+
+    lengths = texts["text"].str.len_chars()
+    counts = (
+        texts["label"].drop_nulls().value_counts().sort("count", "label", descending=[True, False])
+    )
+    census = {
+        "read": len(read),
+        "rows": len(texts),
+        "dropped": dropped,
+        "groups": texts["group"].n_unique(),
+        "classes": dict(counts.iter_rows()),
+        "unlabelled": texts["label"].null_count() if len(counts) else 0,
+        "chars": {"min": lengths.min(), "mean": lengths.mean(), "max": lengths.max()},
+        "bytes": texts["text"].str.len_bytes().sum(),
+    }
+    return texts, census | {"warnings": _warnings(census)}
+
+
+def cleaned(text: pl.Expr) -> pl.Expr:
+    """The only changes made to a text: one kind of line end, and no white space around it."""
+    return text.str.replace_all(r"\r\n?", "\n").str.strip_chars()
+
+
+def _read(dataset: Dataset, paths: list[Path]) -> pl.DataFrame:
+    schema = dict.fromkeys(("text", "label", "group"), pl.String)
+    chunks = [pl.DataFrame(schema=schema)]
+    for file, path in zip(dataset.files, paths, strict=True):
+        rows = PREPARATIONS[dataset.prepare](path, dataset, dataset.reading(file))
+        while chunk := list(islice(rows, _CHUNK)):
+            chunks.append(pl.DataFrame(chunk, schema=schema, orient="row"))
+            if sum(map(len, chunks)) > MAX_ROWS_READ:
+                raise InputError(
+                    f"{path}: at most {MAX_ROWS_READ:,} rows can be read. Bring a sample."
+                )
+    return (
+        pl.concat(chunks)
+        .with_columns(cleaned(pl.all()))
+        .select(pl.int_range(pl.len(), dtype=pl.Int64).alias("id"), pl.all())
+    )
+
+
+def _check_size(rows: int, read: int, dropped: dict[str, int], dataset: Dataset) -> None:
+    if rows < MIN_ROWS:
+        limit = f", and `limit` is {dataset.limit}" if dataset.limit else ""
+        raise InputError(
+            f"Only {rows} rows are left, and a probe needs at least {MIN_ROWS}. Of {read:,} read, "
+            f"{dropped['empty']:,} are empty and {dropped['too_long']:,} longer than `max_chars` "
+            f"({dataset.max_chars}){limit}."
+        )
+    if rows > MAX_ROWS:
+        raise InputError(f"{rows:,} rows are more than the {MAX_ROWS:,} that work: set `limit`.")
+
+
+def _commonest_spelling(cells: pl.Series) -> pl.Series:
+    """Each cell as the commonest of those that differ from it only in case. Empty becomes null."""
+    counts = cells.rename("cell").value_counts().sort("count", "cell", descending=[True, False])
+    commonest: dict[str, str | None] = {"": None}
+    spelling = {cell: commonest.setdefault(fold(cell), cell) for cell in counts["cell"]}
+    return cells.replace_strict(spelling, return_dtype=pl.String)
+
+
+def _groups(rows: pl.DataFrame) -> pl.Series:
+    """For each row, the lowest `id` that it is tied to through equal texts or group values."""
+    ties = codes(rows["text"])
+    if (rows["group"] != "").any():
+        from scipy.sparse import coo_array
+        from scipy.sparse.csgraph import connected_components
+
+        named = codes(_commonest_spelling(rows["group"]))
+        edges = ties[named > 0], ties.max() + named[named > 0]
+        size = ties.max() + named.max() + 1
+        graph = coo_array((np.ones(len(edges[0])), edges), shape=(size, size))
+        ties = connected_components(graph, directed=False)[1][ties]
+    return rows.with_columns(ties=ties).select(pl.col("id").min().over("ties"))["id"]
+
+
+def _warnings(census: dict[str, Any]) -> list[str]:
+    warnings = []
+    if census["rows"] < FEW_ROWS:
+        warnings.append(
+            f"{census['rows']} rows are few: the test part has about {census['rows'] // 5}, "
+            "so expect wide intervals."
+        )
+    if rare := [f"{name} ({n})" for name, n in census["classes"].items() if n < FEW_PER_CLASS]:
+        warnings.append(f"Classes with too few rows to probe: {listing(rare)}.")
+    if census["unlabelled"]:
+        warnings.append(f"{census['unlabelled']:,} rows have no label, and F1(GT) leaves them out.")
+    return warnings

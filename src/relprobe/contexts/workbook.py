@@ -1,0 +1,113 @@
+"""Excel workbooks, read as the text that their cells show."""
+
+import re
+from collections.abc import Iterator, Sequence
+from datetime import datetime, time
+from io import BytesIO
+from itertools import islice
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+from openpyxl import load_workbook
+from openpyxl.utils.escape import unescape
+
+from relprobe.config import Reading
+from relprobe.config.values import fold
+from relprobe.contexts.columns import (
+    HEADER_SEARCH,
+    Row,
+    find_columns,
+    has_columns,
+    likeliest_header,
+    pick,
+)
+from relprobe.errors import InputError, listing, suggest
+
+
+def read_workbook(
+    path: Path, content: bytes, wanted: Sequence[str], reading: Reading
+) -> Iterator[Row]:
+    try:
+        typed, computed = (
+            load_workbook(BytesIO(content), read_only=True, data_only=values)
+            for values in (False, True)
+        )
+    except (BadZipFile, KeyError):
+        raise InputError(f"{path} is not an Excel workbook: save it as .xlsx or .csv.") from None
+
+    headers = {
+        sheet.title: _header(sheet, wanted, reading.skip_rows or 0) for sheet in typed.worksheets
+    }
+    name = _sheet(path, {name: header for name, (_, header) in headers.items()}, wanted, reading)
+    line, header = headers[name]
+    positions = find_columns(path, header, wanted)
+
+    def rows() -> Iterator[list[str]]:
+        results: list[Any] = []
+        for index, cells in enumerate(_cells(typed[name], line + 1)):
+            row = [_shown(cell) for cell in cells]
+            for i in positions:
+                if i < len(cells) and cells[i].data_type == "f" and reading.formulas != "text":
+                    results = results or list(_cells(computed[name], line + 1))
+                    row[i] = _formula(path, cells[i], results[index][i], reading)
+            yield row
+
+    return pick(rows(), header, positions)
+
+
+def _cells(sheet: Any, skip: int) -> Iterator[Any]:
+    sheet.reset_dimensions()  # Some programs record a wrong size, which would cut the sheet short.
+    return islice(sheet.iter_rows(), skip, None)
+
+
+def _header(sheet: Any, wanted: Sequence[str], skip: int) -> tuple[int, list[str]]:
+    top = [[_shown(cell) for cell in row] for row in islice(_cells(sheet, skip), HEADER_SEARCH)]
+    found = likeliest_header(top or [[]], wanted)
+    return skip + found, top[found] if top else []
+
+
+def _sheet(
+    path: Path, headers: dict[str, list[str]], wanted: Sequence[str], reading: Reading
+) -> str:
+    if reading.sheet is not None:
+        for name in headers:
+            if fold(name) == fold(reading.sheet):
+                return name
+        raise InputError(
+            f"{path} has no sheet `{reading.sheet}`. {suggest(reading.sheet, headers)}"
+        )
+    fitting = [name for name, header in headers.items() if has_columns(header, wanted)]
+    if len(fitting) > 1:
+        raise InputError(
+            f"{path}: the sheets {listing(fitting)} all have the columns: set `sheet`."
+        )
+    return (fitting or list(headers))[0]
+
+
+def _formula(path: Path, typed: Any, computed: Any, reading: Reading) -> str:
+    if reading.formulas == "values":
+        return _shown(computed)
+    if computed.value is None:  # No spreadsheet has computed it, so there is only the text.
+        return _shown(typed)
+    raise InputError(
+        f"{path}, cell {typed.coordinate}: `{typed.value}` is a formula whose result is "
+        f"`{computed.value}`. Set `formulas: values` to read results, or `formulas: text` to read "
+        "what was typed."
+    )
+
+
+def _shown(cell: Any) -> str:
+    match value := cell.value:
+        case None:
+            return ""
+        case str():
+            return unescape(value)
+        case bool():
+            return str(value).upper()
+        case int() | float() if value == int(value):
+            zeros = re.fullmatch("0+", cell.number_format)
+            return str(int(value)).zfill(len(zeros[0]) if zeros else 0)
+        case datetime() if value.time() == time():
+            return value.date().isoformat()
+    return str(value)

@@ -1,0 +1,37 @@
+"""A model's final norm and the answers' rows of its head, as plain arrays."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from relprobe.arrays import Array, log_softmax
+
+
+class Head(NamedTuple):
+    """Maps the last block's output to the answers' log-probabilities, without the model.
+
+    The norm's gain and offset and any logit scale are folded into `rows` and `bias`.
+    """
+
+    rows: Array  # width × answers
+    bias: Array
+    centred: Array  # LayerNorm subtracts the mean, RMSNorm does not
+    epsilon: Array
+    cap: Array  # the soft-cap, or 0 for none
+
+    def logits(self, final: Array) -> Array:
+        if self.centred:
+            final = final - final.mean(axis=1, keepdims=True)
+        length = np.sqrt(np.square(final).mean(axis=1, keepdims=True) + self.epsilon)
+        logits: Array = (final @ self.rows) / length + self.bias
+        return self.cap * np.tanh(logits / self.cap) if self.cap else logits
+
+    def __call__(self, final: Array) -> Array:
+        return np.asarray(log_softmax(self.logits(final).astype(np.float64)))
+
+    def arrays(self) -> dict[str, Array]:
+        return {f"head_{name}": np.asarray(value) for name, value in self._asdict().items()}
+
+    @classmethod
+    def among(cls, arrays: dict[str, Array]) -> "Head":
+        return cls(*(arrays[f"head_{name}"] for name in cls._fields))

@@ -1,0 +1,1 @@
+"""Everything that touches a language model. No other package imports transformers."""

@@ -1,0 +1,85 @@
+"""LRE's first-order expansion of the final representation z around each layer's h = f_l(s).
+
+A backward pass from one coordinate of z gives that row of ∂z/∂h at every layer at once. Tokens
+before the context's last one cannot depend on h, so they are a cached prefix and are not pulled
+back through. Copies of the row in a batch each take another coordinate: plain autograd, which
+works for int8 and every attention kernel, where `torch.func` does not.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from relprobe.arrays import Array
+from relprobe.lm.batch import distinct_windows, finite, halving, progress
+from relprobe.lm.model import LanguageModel
+from relprobe.lm.prompt import Prompter
+
+
+def expansion(
+    model: LanguageModel,
+    prompter: Prompter,
+    texts: Sequence[str],
+    layers: Sequence[int],
+    title: str | None = None,
+) -> tuple[Array, Array]:
+    """W = mean ∂z/∂h, layers × width × width, and b = mean (z − ∂z/∂h · h), layers × width."""
+    next(distinct_windows(model, texts, prompter.encode))  # It refuses texts that are too long.
+    jacobians = np.zeros((len(layers), model.width, model.width), np.float32)
+    offsets = np.zeros((len(layers), model.width), np.float32)
+    with progress(title, len(texts), "context") as bar:
+        for text in texts:
+            prompt, position = prompter.encode(text), len(model.tokens.alone(text)) - 1
+            # A backward pass keeps every block's inputs, so it gets a part of the usual budget.
+            own = len(prompt) - position if model.shares_prefixes else len(prompt)
+            copies = min(model.width, max(1, model.batch_tokens // (2 * own)))
+            work = partial(_pull_back, model, prompt, position, layers, copies)
+            for rows, jacobian, offset in halving(list(range(copies)), work):
+                jacobian /= len(texts)
+                for layer, part in enumerate(jacobian):
+                    jacobians[layer, rows] += part
+                offsets[:, rows] += offset / len(texts)
+            bar.update()
+    return jacobians, offsets
+
+
+@torch.enable_grad()
+def _pull_back(
+    model: LanguageModel,
+    prompt: list[int],
+    position: int,
+    layers: Sequence[int],
+    stride: int,
+    firsts: list[int],
+) -> tuple[list[int], Array, Array]:
+    """Some coordinates of z, with their rows of W and b: each of `firsts`, and every `stride` on."""
+    start = position if model.shares_prefixes else 0
+    streams: dict[int, Tensor] = {}
+
+    def tap(layer: int, stream: Tensor) -> Tensor:
+        streams[layer] = stream if stream.requires_grad else stream.detach().requires_grad_()
+        return streams[layer]
+
+    ids = model.padded([prompt[start:]] * len(firsts))
+    taps = {layer: partial(tap, layer) for layer in {*layers, model.depth}}
+    model.run_blocks(ids, taps, model.prefix(prompt[:start]))
+    final, inputs = streams[model.depth][:, -1], [streams[layer] for layer in layers]
+
+    rounds = [
+        [first + shift for first in firsts if first + shift < model.width]
+        for shift in range(0, model.width - firsts[0], stride)
+    ]
+    coordinates = [coordinate for wanted in rounds for coordinate in wanted]
+    jacobian, done = np.empty((len(layers), len(coordinates), model.width), np.float32), 0
+    for wanted in rounds:
+        picked = final[range(len(wanted)), wanted].float().sum()
+        for layer, gradient in enumerate(torch.autograd.grad(picked, inputs, retain_graph=True)):
+            rows = finite(gradient[: len(wanted), position - start])
+            jacobian[layer, done : done + len(wanted)] = rows
+        done += len(wanted)
+    around = np.stack([finite(stream[0, position - start]) for stream in inputs])
+    offset = finite(final[0, coordinates]) - (jacobian @ around[:, :, None])[:, :, 0]
+    return coordinates, jacobian, offset

@@ -1,0 +1,95 @@
+"""Loading any causal model of transformers, or saying why it cannot be probed."""
+
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from relprobe.errors import InputError, listing
+from relprobe.lm import cpu, hub
+from relprobe.lm.model import LanguageModel
+from relprobe.lm.tokens import Tokens
+
+
+def _refusal(source: object, reason: object) -> InputError:
+    return InputError(f"{source} cannot be probed: {str(reason).splitlines()[0]}")
+
+
+def _config(folder: Path, source: object) -> Any:
+    try:
+        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    except (ValueError, OSError) as error:
+        raise _refusal(source, error) from None
+    if config.is_encoder_decoder:
+        raise _refusal(source, "it is an encoder-decoder, and the method needs a causal model.")
+    if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        raise _refusal(source, f"transformers has no causal model of type `{config.model_type}`.")
+    return config
+
+
+def read_shape(source: str, revision: str | None) -> dict[str, float]:
+    """Depth, width and billions of parameters, without the weights."""
+    config = _config(hub.snapshot(source, revision, ["config.json"]), source)
+    with torch.device("meta"):
+        empty = transformers.AutoModelForCausalLM.from_config(config)
+    text = config.get_text_config()
+    return {
+        "depth": text.num_hidden_layers,
+        "width": text.hidden_size,
+        "billions": empty.num_parameters() / 1e9,
+    }
+
+
+def load_tokens(folder: Path) -> Tokens:
+    transformers.logging.set_verbosity_error()
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    except (ValueError, OSError) as error:
+        raise _refusal(folder, f"its tokenizer does not load. {error}") from None
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise _refusal(folder, "its tokenizer has no form for the `tokenizers` library.")
+    if len(tokenizer) <= len(tokenizer.added_tokens_decoder):
+        raise _refusal(folder, "it has no tokenizer files. Save the tokenizer beside the weights.")
+    return Tokens(tokenizer)
+
+
+def load_model(
+    folder: Path,
+    tokens: Tokens,
+    precision: str = "float32",
+    batch_tokens: int | None = None,
+    device: str | None = None,
+) -> LanguageModel:
+    """The model, on the GPUs if there are any and no other `device` is named."""
+    transformers.logging.disable_progress_bar()
+    config = _config(folder, folder)
+    device = device or ("auto" if torch.cuda.is_available() else "cpu")
+    options: dict[str, Any] = {"dtype": torch.float32 if precision == "float32" else torch.bfloat16}
+    if device != "cpu":
+        options["device_map"] = device
+    if getattr(config.get_text_config(), "attn_logit_softcapping", None):
+        options["attn_implementation"] = "eager"  # The fused kernels leave the soft-cap out.
+    if precision == "int8":
+        options["quantization_config"] = transformers.BitsAndBytesConfig(load_in_8bit=True)
+        options["device_map"] = device
+        # bitsandbytes announces a cast at every product.
+        warnings.filterwarnings("ignore", module="bitsandbytes")
+        logging.getLogger("bitsandbytes").setLevel(logging.ERROR)
+    try:
+        network, report = transformers.AutoModelForCausalLM.from_pretrained(
+            folder, output_loading_info=True, trust_remote_code=False, **options
+        )
+    except (ValueError, OSError) as error:
+        raise _refusal(folder, error) from None
+    if missing := sorted(report["missing_keys"]):
+        raise _refusal(folder, f"it lacks weights, which would be random: {listing(missing, 3)}.")
+    network.eval().requires_grad_(False)
+    if device == "cpu":
+        cpu.use_onednn(network)
+    try:
+        return LanguageModel(network, tokens, precision, batch_tokens)
+    except InputError as error:
+        raise _refusal(folder, error) from None

@@ -1,0 +1,86 @@
+"""Tokenizing so that a user's text stays text, even where it spells a control token."""
+
+import json
+import re
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from tokenizers import Tokenizer
+
+# Unicode reserves these two for a program's internal use.
+_OPEN, _CLOSE = "\ufdd0", "\ufdd1"
+
+
+class Encoded(NamedTuple):
+    ids: list[int]
+    offsets: list[tuple[int, int]]
+    """Each token's span of characters."""
+
+
+class Tokens:
+    """A tokenizer that tells a chat template's control tokens from the same letters in a text.
+
+    `escape` swaps control tokens in a text for aliases. `encode` gives a string that holds aliases
+    to a twin of the tokenizer in which the two have changed places, so it is still tokenized whole.
+    """
+
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer = tokenizer
+        self._backend = tokenizer.backend_tokenizer
+        self._backend.no_padding()
+        self._backend.no_truncation()
+        template = str(tokenizer.chat_template or "")
+        self._alias = {
+            token.content: f"{_OPEN}{index}{_CLOSE}"
+            for index, token in self._backend.get_added_tokens_decoder().items()
+            if token.special or (token.content.strip() and token.content in template)
+        }
+        self._original = {alias: content for content, alias in self._alias.items()}
+        longest_first = sorted(self._alias, key=len, reverse=True)
+        self._control = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+        self._either = re.compile(f"{_OPEN}\\d+{_CLOSE}|{self._control.pattern}")
+
+        sample = tokenizer("text", return_special_tokens_mask=True)
+        leading = [*sample["special_tokens_mask"], 0].index(0)
+        self.lead: list[int] = sample["input_ids"][:leading]
+        """What the tokenizer puts before a text. What it puts after, such as EOS, is left out."""
+
+    def escape(self, text: str) -> str:
+        return self._control.sub(lambda match: self._alias[match[0]], text)
+
+    def unescape(self, text: str) -> str:
+        return self._either.sub(lambda match: self._original.get(match[0], match[0]), text)
+
+    def _swapped(self, text: str) -> str:
+        places = self._alias | self._original
+        return self._either.sub(lambda match: places.get(match[0], match[0]), text)
+
+    def encode(self, text: str) -> Encoded:
+        """The tokens of a string whose user-written parts went through `escape`."""
+        if _OPEN not in text:
+            encoding = self._backend.encode(text, add_special_tokens=False)
+            return Encoded(encoding.ids, encoding.offsets)
+        twin, true_id = self._twin
+        encoding = twin.encode(self._swapped(text), add_special_tokens=False)
+        return Encoded([true_id.get(i, i) for i in encoding.ids], encoding.offsets)
+
+    def position(self, text: str, index: int) -> int:
+        """Where a place in an escaped string lies among the offsets that `encode` gives."""
+        return len(self._swapped(text[:index])) if _OPEN in text else index
+
+    def alone(self, text: str) -> list[int]:
+        """The tokens of a context by itself, or none if the text itself has none."""
+        ids = self.encode(self.escape(text)).ids
+        return self.lead + ids if ids else []
+
+    def show(self, ids: list[int]) -> list[str]:
+        return [self._backend.decode([i], skip_special_tokens=False) for i in ids]
+
+    @cached_property
+    def _twin(self) -> tuple[Any, dict[int, int]]:
+        description = json.loads(self._backend.to_str())
+        added = description["added_tokens"]
+        for token in added:
+            token["content"] = self._alias.get(token["content"], token["content"])
+        twin = Tokenizer.from_str(json.dumps(description))
+        return twin, {twin.token_to_id(token["content"]): token["id"] for token in added}

@@ -1,0 +1,54 @@
+"""The config reference, written from the schema."""
+
+import inspect
+import json
+from collections.abc import Collection
+
+from pydantic import BaseModel
+
+from relprobe.config import Config, Dataset, File, Model, Paraphrase, Reading, Study, load_config
+from relprobe.plan import methods
+
+_INTRODUCTION = """\
+# Config reference
+
+`relprobe reference` prints this page from the schema.
+
+The shipped `config.yaml` comes first; then the `config.yaml` of a folder made by `relprobe init`;
+then each file after `--configfile`; then `--config key=value`. An entry replaces the earlier one of
+its name, whole. `extends: NAME` starts an entry from the keys of another, or of the earlier one of
+its own name; a paraphrase can extend a sibling. A model that changes its `source` inherits no
+`revision`, `depth`, `width` or `billions`.
+
+`models`, `datasets`, `queries` and `methods` define things, and a study selects among them. Put
+`Yes`, `No`, `True`, `False` and the language code `no` in quotes, or YAML reads them as booleans.
+"""
+
+
+def _section(title: str, schema: type[BaseModel], without: Collection[str] = ()) -> str:
+    schema.model_rebuild()
+    rows = []
+    for name, field in schema.model_fields.items():
+        default = field.get_default(call_default_factory=True)
+        shown = "" if default is None else f"`{json.dumps(default, default=str)}`"
+        if field.is_required():
+            shown = "" if schema is Config else "needed"
+        choices = getattr(field.annotation, "__args__", ())
+        words = [f"`{choice}`" for choice in choices if isinstance(choice, str)]
+        meaning = f"{field.description}" + (f" One of {', '.join(words)}." if words else "")
+        rows += [] if name in without else [f"| `{name}` | {shown} | {meaning} |\n"]
+    table = "\n| key | default | meaning |\n|---|---|---|\n" + "".join(rows) if rows else ""
+    return f"\n{title}\n\n{inspect.getdoc(schema)}\n{table}"
+
+
+def reference() -> str:
+    shipped = load_config().methods
+    text = _INTRODUCTION + _section("## Top level", Config) + _section("## `models`", Model)
+    text += _section("## `datasets`", Dataset, Reading.model_fields)
+    text += _section("### A file", File, Reading.model_fields) + _section("### Reading", Reading)
+    text += _section("## `queries`", Paraphrase) + _section("## `studies`", Study)
+    text += "\n## `methods`\n\nStart from a shipped one: `long-adam: {extends: klrp-adam, epochs: 300}`.\n"
+    for kind in dict.fromkeys(entry["kind"] for entry in shipped.values()):
+        names = ", ".join(f"`{name}`" for name, entry in shipped.items() if entry["kind"] == kind)
+        text += _section(f"### {names}", methods.schema(kind), ["kind"])
+    return text

@@ -1,0 +1,63 @@
+"""The methods: one module a kind, each with `Settings`, `fit` and `predict`.
+
+Arrays go in and arrays come out. The Snakefile imports the modules for their settings, so they
+import any library heavier than NumPy inside their functions.
+"""
+
+import pkgutil
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any, Protocol, cast
+
+from relprobe.arrays import Array
+from relprobe.config import Method
+
+Weights = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Training:
+    """The training part. A method never sees a test row."""
+
+    features: Array
+    """Representations, rows × width; or the texts, for a method without a layer."""
+    probs: Array
+    """The model's answers, rows × answers."""
+    labels: Array
+    """The index of each row's true answer, or -1."""
+    n_fit: int
+    """The rows from here on are the validation rows, on which a method makes its choices."""
+    seed: int = 0
+    device: str | None = None
+    """A PyTorch device to fit on, or `None` for NumPy."""
+    extra: Weights = field(default_factory=dict)
+    """The Jacobians or final representations, with the head, where the method `needs` them."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    weights: Weights
+    notes: dict[str, Any] = field(default_factory=dict)
+    """What the cell should record about the fit."""
+    by_rank: Callable[[], Iterable[tuple[int, Weights]]] | None = None
+    """For a map between representations: its weights at lower ranks, to be scored too."""
+
+
+class Kind(Protocol):
+    """What a module of this package provides."""
+
+    Settings: type[Method]
+
+    def fit(self, training: Training, settings: Any) -> Fit: ...
+
+    def predict(self, weights: Weights, features: Array) -> Array:
+        """Log-probabilities, rows × answers."""
+
+
+def kinds() -> list[str]:
+    return [module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_"]
+
+
+def kind(name: str) -> Kind:
+    return cast(Kind, import_module(f"{__name__}.{name}"))

@@ -1,0 +1,28 @@
+"""The null: KL-RP after the training representations are permuted against their targets."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from relprobe.probes import Fit, Training, klrp
+
+
+class Settings(klrp.Settings):
+    """`klrp` on representations that are permuted against their targets."""
+
+    @property
+    def is_null(self) -> bool:
+        return True
+
+
+def permuted(training: Training) -> Training:
+    """Moving the targets breaks the same link as moving the representations, and copies less."""
+    order = np.random.default_rng(training.seed).permutation(len(training.probs))
+    return replace(training, probs=training.probs[order], labels=training.labels[order])
+
+
+def fit(training: Training, settings: Settings) -> Fit:
+    return klrp.fit(permuted(training), settings)
+
+
+predict = klrp.predict

@@ -1,0 +1,1 @@
+"""From a study's cells to its verdicts, tables, figures and page."""

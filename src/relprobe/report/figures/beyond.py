@@ -1,0 +1,140 @@
+"""Steering, erasure, transfer and the relational map."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import seaborn
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from relprobe import store
+from relprobe.cells import Question
+from relprobe.report.figures import panels
+from relprobe.report.formats import heading
+from relprobe.report.palette import styles
+from relprobe.report.results import Results, frame, of
+
+_MOST_COLUMNS = 4
+
+
+def _cases(
+    results: Results,
+    kind: str,
+    metrics: Sequence[str],
+    draw: Callable[[Axes, Question, str, str], str],
+) -> Figure:
+    """A column of panels for each question and method of the kind. `draw` may add to the title."""
+    own = results.of_kind(kind)
+    cases = list(dict.fromkeys(cell[:2] for cell in results.cells if cell.method in own))
+    if not cases:
+        return panels.notice(f"This study has no method of kind `{kind}`.")
+    columns = min(_MOST_COLUMNS, len(cases))
+    figure, axes = panels.grid(len(metrics) * -(-len(cases) // columns), columns, (2.1, 1.8))
+    for panel in axes.flat:
+        panel.set_visible(False)
+    for index, (question, method) in enumerate(cases):
+        block, column = divmod(index, columns)
+        for row, metric in enumerate(metrics):
+            panel = axes[block * len(metrics) + row, column]
+            panel.set_visible(True)
+            more = draw(panel, question, method, metric)
+            title = (
+                f"{question.model}, {question.dataset}",
+                f"{question.paraphrase}, {method}{more}",
+            )
+            panel.set_title("" if row else panels.wrapped(*title, width=32))
+            panel.set_ylabel("" if column else heading(metric))
+    return figure
+
+
+def _series(results: Results, question: Question, method: str, key: str) -> tuple[Any, list[Any]]:
+    """The cell nearest the middle layer, and a list that it holds."""
+    found = results.at_middle(question, method)
+    cell = found.row(0, named=True) if len(found) else None
+    return cell, store.read_json(cell["target"]).get(key, []) if cell else []
+
+
+def steering(results: Results) -> Figure:
+    ends = {"probe's direction": "", "difference of means": "_means", "random": "_random"}
+    look = styles(list(ends), ["random"])
+
+    def draw(panel: Axes, question: Question, method: str, metric: str) -> str:
+        cell, curve = _series(results, question, method, "curve")
+        for name, style in look.items() if curve else ():
+            panels.curve(panel, frame(curve), metric + ends[name], style, x="strength")
+        if not curve:
+            panels.blank(panel, "one answer only")
+        panel.set(xlabel="strength", ylim=(-0.02, 1.02))
+        return f", layer {cell['layer']}"
+
+    figure = _cases(results, "steer", ["flip_rate", "label_mass"], draw)
+    panels.legend(figure, look)
+    return figure
+
+
+def erasure(results: Results) -> Figure:
+    ends = {"LEACE": "", "random subspace": "_random"}
+    look = styles(list(ends), ["random subspace"])
+
+    def draw(panel: Axes, question: Question, method: str, metric: str) -> str:
+        rows = of(results.metrics, question).filter(method=method)
+        for name, style in look.items():
+            panels.curve(panel, rows, metric + ends[name], style)
+        panel.set_xlabel("layer")
+        return ""
+
+    figure = _cases(results, "erase", ["kl_moved", "change_rate"], draw)
+    panels.legend(figure, look)
+    return figure
+
+
+def ranks(results: Results) -> Figure:
+    look = styles(results.of_kind("ridge", "lre"))
+
+    def draw(panel: Axes, question: Question, method: str, metric: str) -> str:
+        for name in (method, *results.of_kind("lre")):
+            cell, lower = _series(results, question, name, "by_rank")
+            if cell:
+                panels.curve(panel, frame([*lower, cell]), metric, look[name], x="rank")
+        panel.set_xscale("log", base=2)
+        panel.xaxis.set_major_formatter("{x:g}")
+        panel.set(xlabel="rank", ylim=(0, None) if metric == "kl" else (-0.02, 1.02))
+        return f", layer {results.at_middle(question, method)['layer'][0]}"
+
+    figure = _cases(results, "ridge", ["f1_llm", "kl"], draw)
+    panels.legend(figure, look)
+    return figure
+
+
+def transfer(results: Results) -> Figure:
+    rows, most = results.transfer_at_verdicts(), len(results.questions) // len(results.models)
+    side = 2.6 + 0.3 * most
+    figure, axes = panels.grid(1, len(results.models), (side + 0.8, side - 0.6))
+    for panel, model in zip(axes[0], results.models, strict=True):
+        asked = [question[1:] for question in results.questions if question.model == model]
+        matrix, layers = np.full((len(asked), len(asked)), np.nan), {}
+        for row in rows.filter(model=model).iter_rows(named=True):
+            source, target = (
+                asked.index(tuple(row[side + field] for field in Question._fields[1:]))
+                for side in ("source_", "")
+            )
+            matrix[source, target], layers[source] = row["kl_explained"], row["layer"]
+        names = ["/".join(dict.fromkeys(names)) for names in asked]
+        seaborn.heatmap(
+            matrix,
+            vmin=0,
+            vmax=1,
+            cmap="cividis",
+            annot=True,
+            fmt=".2f",
+            annot_kws={"fontsize": 6},
+            xticklabels=names,
+            yticklabels=[f"{name}, layer {layers[i]}" for i, name in enumerate(names)],
+            cbar_kws={"label": "KL explained", "shrink": 0.7, "extend": "min"},
+            ax=panel,
+        )
+        panel.grid(False)
+        panel.set(title=model, xlabel="applied to", ylabel="fitted on")
+        panel.set_xticklabels(names, rotation=40, ha="right")
+    return figure

@@ -1,0 +1,78 @@
+"""Grids of panels, curves with their bands, and legends."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from relprobe.report.palette import Style
+
+
+def grid(rows: int, columns: int, size: tuple[float, float] = (2.1, 1.55)) -> tuple[Figure, Any]:
+    inches = max(4.2, 0.6 + columns * size[0]), 0.9 + rows * size[1]
+    figure = Figure(figsize=inches, layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False)
+
+
+def wrapped(*lines: str, width: int = 28) -> str:
+    return "\n".join(textwrap.fill(line, width) for line in lines)
+
+
+def pair_title(pair: tuple[str, str]) -> str:
+    return wrapped(*dict.fromkeys(pair))
+
+
+def notice(text: str) -> Figure:
+    figure = Figure(figsize=(4.2, 0.8))
+    figure.text(0.5, 0.5, wrapped(text, width=55), ha="center", va="center")
+    return figure
+
+
+def blank(axes: Axes, text: str) -> None:
+    axes.text(0.5, 0.5, text, ha="center", va="center", color="0.4", transform=axes.transAxes)
+
+
+def _look(style: Style) -> dict[str, Any]:
+    dashes = "--" if style.dashed else "-"
+    return {"color": style.colour, "marker": style.marker, "linestyle": dashes, "markersize": 3}
+
+
+def curve(axes: Axes, rows: pl.DataFrame, metric: str, style: Style, x: str = "layer") -> bool:
+    """A line with its 95% band: level for a method without a layer. Says whether there was one."""
+    rows = rows.drop_nulls(metric).sort(x) if metric in rows.columns else rows.clear()
+    if rows.is_empty():
+        return False
+    values, low, high = (rows[metric + end].to_numpy() for end in ("", "_low", "_high"))
+    band: dict[str, Any] = {"color": style.colour, "alpha": 0.15, "linewidth": 0}
+    if rows[x].has_nulls():
+        axes.axhline(values[0], **_look(style) | {"linestyle": ":"}, linewidth=1.1)
+        axes.axhspan(low[0], high[0], **band)
+        return True
+    places = rows[x].to_numpy()
+    axes.plot(places, values, **_look(style), linewidth=1.1, markevery=max(1, len(rows) // 8))
+    if len(rows) == 1:
+        axes.vlines(places, low, high, color=style.colour, linewidth=1.1)
+    else:
+        axes.fill_between(places, low, high, **band)
+    if x == "layer":
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+    return True
+
+
+def legend(place: Figure | Axes, styles: dict[str, Style], lines: bool = True) -> None:
+    """Below a figure, or inside a panel."""
+    looks = [_look(s) | ({} if lines else {"linestyle": ""}) for s in styles.values()]
+    handles: Sequence[Line2D] = [Line2D([], [], **look) for look in looks]
+    if isinstance(place, Figure):
+        longest = max(map(len, styles), default=0)
+        columns = max(1, int(place.get_figwidth() / (0.6 + 0.065 * longest)))
+        place.legend(handles, styles, loc="outside lower center", ncols=columns, frameon=False)
+    else:
+        place.legend(
+            handles, styles, fontsize=6.5, labelspacing=0.2, framealpha=0.7, edgecolor="none"
+        )

@@ -1,0 +1,137 @@
+"""A table as CSV, Markdown and LaTeX. In each, the user's text stays text."""
+
+import re
+from typing import Any, NamedTuple
+
+import polars as pl
+
+HEADINGS = {
+    "dataset": "data set",
+    "f1_gt": "F1(GT)",
+    "f1_llm": "F1(LLM)",
+    "f1_llm_wrong": "F1(LLM), model wrong",
+    "majority_f1": "majority F1",
+    "kl": "KL",
+    "css": "CSS",
+}
+_LATEX_ROWS = 40  # A tabular cannot break across pages, so a long table is several.
+_FORMULA = r"^(\s*[=+\-@]|[\t\r'])"
+
+
+def heading(column: str) -> str:
+    return HEADINGS.get(column, re.sub(r"\bkl\b", "KL", column.replace("_", " ")))
+
+
+class Table(NamedTuple):
+    title: str
+    rows: pl.DataFrame
+    """All of it goes into the CSV. Print leaves out `target`, and folds the intervals in."""
+
+    @property
+    def columns(self) -> list[str]:
+        return [c for c in self.rows.columns if c != "target" and not c.endswith(("_low", "_high"))]
+
+    def is_numeric(self, column: str) -> bool:
+        return self.rows.schema[column].is_numeric()
+
+    def cells(self, intervals: bool) -> list[list[str]]:
+        return [
+            [shown(row, column, intervals) for column in self.columns]
+            for row in self.rows.iter_rows(named=True)
+        ]
+
+
+def _number(value: float) -> str:
+    return f"{value:z.3f}" if 0 < abs(value) < 0.095 else f"{value:z.2f}"
+
+
+def shown(row: dict[str, Any], column: str, intervals: bool = True) -> str:
+    value = row[column]
+    if value is None:
+        return "–"
+    if not isinstance(value, float):
+        return f"{value:,}" if isinstance(value, int) else str(value)
+    if intervals and row.get(f"{column}_low") is not None:
+        return (
+            f"{_number(value)} [{_number(row[f'{column}_low'])}, {_number(row[f'{column}_high'])}]"
+        )
+    return _number(value)
+
+
+def as_csv(rows: pl.DataFrame) -> str:
+    """A text that a spreadsheet would take for a formula gets an apostrophe before it."""
+    guarded = rows.with_columns(pl.col(pl.String).str.replace(_FORMULA, "'${1}"))
+    # Where the list separator is a semicolon, a spreadsheet starts a new cell at one, quotes or not.
+    inner = pl.col(pl.String).str.replace_all(r"([;\t\n\r])(\s*[=+\-@])", "${1}'${2}")
+    return guarded.with_columns(inner).write_csv()
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", text).replace("\n", r"\\n")
+
+
+def as_markdown(table: Table) -> str:
+    def line(cells: list[str]) -> str:
+        return "| " + " | ".join(cells) + " |\n"
+
+    numeric = [table.is_numeric(column) for column in table.columns]
+    body = (
+        line([cell if plain else _markdown(cell) for cell, plain in zip(row, numeric, strict=True)])
+        for row in table.cells(intervals=True)
+    )
+    rule = line(["---:" if plain else "---" for plain in numeric])
+    return f"{table.title}.\n\n" + line([*map(heading, table.columns)]) + rule + "".join(body)
+
+
+_LATEX = {
+    **{sign: "\\" + sign for sign in "#$%&_{}"},
+    **{sign: "{" + sign + "}" for sign in "[]*-`'"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",
+    "\n": r"\textbackslash{}n ",
+    "–": "--",
+    "␣": r"\textvisiblespace{}",
+}
+_EVERY_ENGINE = re.compile("[ -~¡¿À-ÏÑ-ÖØ-Ýß-ïñ-öø-ý]")
+
+
+def _latex_character(character: str) -> str:
+    if character in _LATEX or _EVERY_ENGINE.match(character):
+        return _LATEX.get(character, character)
+    code = f"{{[}}U+{ord(character):04X}{{]}}"
+    # XeLaTeX and LuaLaTeX set the character itself, and pdfLaTeX, which would stop, its code.
+    return (
+        rf"\ifdefined\Umathchar {character}\else {code}\fi{{}}" if character.isprintable() else code
+    )
+
+
+def as_latex(table: Table) -> str:
+    def line(cells: list[str]) -> str:
+        return " & ".join("".join(map(_latex_character, cell)) for cell in cells) + r" \\"
+
+    rows, layout = table.cells(intervals=False), ""
+    for index, column in enumerate(table.columns):
+        long = any(len(row[index]) > 30 for row in rows)
+        layout += "r" if table.is_numeric(column) else r"p{0.27\linewidth}" if long else "l"
+    lines = [f"% {table.title}. The rules are those of booktabs, if it is loaded."]
+    lines += [rf"\providecommand{{\{rule}rule}}{{\hline}}" for rule in ("top", "mid", "bottom")]
+    step = _LATEX_ROWS // 5 if "p{" in layout else _LATEX_ROWS
+    for start in range(0, len(rows) or 1, step):
+        lines += [r"\par\medskip\noindent"] if start else []
+        lines += [
+            rf"\begin{{tabular}}{{{layout}}}",
+            r"\toprule",
+            line([*map(heading, table.columns)]),
+        ]
+        lines += [
+            r"\midrule",
+            *map(line, rows[start : start + step]),
+            r"\bottomrule",
+            r"\end{tabular}",
+        ]
+    return "\n".join(lines) + "\n"

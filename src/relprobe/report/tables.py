@@ -1,0 +1,93 @@
+"""The rows of each table."""
+
+from collections.abc import Callable
+
+import polars as pl
+
+from relprobe import cells
+from relprobe.cells import Question
+from relprobe.errors import listing
+from relprobe.report.contents import TABLES
+from relprobe.report.formats import Table
+from relprobe.report.published import published
+from relprobe.report.results import Results, frame
+from relprobe.scores import PROBE_METRICS
+
+
+def _picked(rows: pl.DataFrame, *columns: str) -> pl.DataFrame:
+    """The question, those columns that the rows have, each with its interval, and the target."""
+    named = (name + end for name in columns for end in ("", "_low", "_high"))
+    return rows.select(*Question._fields, *(c for c in named if c in rows.columns), "target")
+
+
+def model_against_labels(results: Results) -> pl.DataFrame:
+    scores = ("f1_gt", "accuracy", "majority_f1", "majority_accuracy", "css", "label_mass", "n")
+    return _picked(results.llm, *scores)
+
+
+def middle_layer(results: Results) -> pl.DataFrame:
+    rows = [results.at_middle(q, method) for q in results.questions for method in results.probes]
+    return _picked(pl.concat([results.metrics.clear(), *rows]), "method", "layer", *PROBE_METRICS)
+
+
+def datasets(results: Results) -> pl.DataFrame:
+    records = []
+    for name in results.datasets:
+        census = results.census(name)
+        shares = (f"{label} {n / census['rows']:.1%}" for label, n in census["classes"].items())
+        records.append(
+            {
+                "dataset": name,
+                "rows": census["rows"],
+                "classes": len(census["classes"]),
+                "shares": listing(shares, most=25),
+                **{f"{key}_chars": round(n) for key, n in census["chars"].items()},
+                **census["dropped"],
+                "target": cells.CENSUS.format(dataset=name),
+            }
+        )
+    return frame(records)
+
+
+def queries(results: Results) -> pl.DataFrame:
+    records = []
+    for question in results.questions:
+        asked = results.asked(question)
+        tokens = ("|".join(parts).replace(" ", "␣") for parts in asked["answer_tokens"].values())
+        records.append(
+            question._asdict()
+            | {"wording": asked["wording"], "answer_tokens": listing(tokens, most=25)}
+            | {"target": question.path(cells.ANSWERS, part=0)}
+        )
+    return frame(records)
+
+
+def _interventions(kind: str, *columns: str) -> Callable[[Results], pl.DataFrame]:
+    def rows(results: Results) -> pl.DataFrame:
+        own = results.metrics.filter(pl.col("method").is_in(results.of_kind(kind)))
+        return _picked(own, "method", "layer", *columns)
+
+    return rows
+
+
+_ROWS: dict[str, Callable[[Results], pl.DataFrame]] = {
+    "table-1": model_against_labels,
+    "table-2": middle_layer,
+    "table-3": datasets,
+    "table-4": queries,
+    "steering": _interventions(
+        "steer",
+        *("strength", "flip_rate", "flip_rate_means", "flip_rate_random"),
+        *("label_mass", "label_mass_unsteered", "note"),
+    ),
+    "erasure": _interventions(
+        "erase",
+        *("rank", "kl_moved", "kl_moved_random", "change_rate", "change_rate_random"),
+        *("kl_explained_before", "kl_explained_after"),
+    ),
+    "published": published,
+}
+
+
+def make(name: str, results: Results) -> Table:
+    return Table(TABLES[name].title, _ROWS[name](results))

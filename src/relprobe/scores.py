@@ -1,0 +1,74 @@
+"""The metrics that a cell holds: for a probe on the test part, and for the model on all rows."""
+
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+
+from relprobe import metrics
+from relprobe.arrays import Array
+
+PROBE_METRICS = ("f1_gt", "f1_llm", "f1_llm_wrong", "kl", "kl_explained")
+LOW_MASS = 0.05  # Under this label mass, the user is warned.
+
+
+@dataclass(frozen=True)
+class Answered:
+    """Contexts with the model's answers, row by row."""
+
+    ids: Array
+    probs: Array
+    """The reference distribution, rows × answers."""
+    label_mass: Array
+    labels: Array
+    """The index of the true answer, or -1 for a row without a label."""
+    groups: Array
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, rows: Array | slice) -> Self:
+        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    @property
+    def likeliest(self) -> Array:
+        return np.asarray(self.probs.argmax(axis=1))
+
+
+def probe_statistics(
+    test: Answered, log_predicted: Array, log_constant: Array, has_kl: bool = True
+) -> dict[str, metrics.Statistic | None]:
+    predicted, labelled = log_predicted.argmax(axis=1), test.labels >= 0
+    wrong = labelled & (test.labels != test.likeliest)
+    kl, kl_constant = (metrics.kl_rows(test.probs, q) for q in (log_predicted, log_constant))
+    return {
+        "f1_gt": metrics.macro_f1(test.labels, predicted, labelled),
+        "f1_llm": metrics.macro_f1(test.likeliest, predicted),
+        "f1_llm_wrong": metrics.macro_f1(test.likeliest, predicted, wrong),
+        "kl": metrics.mean(kl) if has_kl else None,
+        "kl_explained": metrics.explained(kl, kl_constant) if has_kl else None,
+    }
+
+
+def probe_scores(
+    test: Answered, log_predicted: Array, log_constant: Array, has_kl: bool = True
+) -> dict[str, float | None]:
+    statistics = probe_statistics(test, log_predicted, log_constant, has_kl)
+    return metrics.estimates(statistics, test.groups)
+
+
+def model_scores(rows: Answered) -> dict[str, float | None]:
+    labelled = rows.labels >= 0
+    majority = np.full(len(rows), np.bincount(rows.labels[labelled], minlength=1).argmax())
+    statistics = {
+        "f1_gt": metrics.macro_f1(rows.labels, rows.likeliest, labelled),
+        "accuracy": metrics.mean(rows.labels == rows.likeliest, labelled),
+        "majority_f1": metrics.macro_f1(rows.labels, majority, labelled),
+        "majority_accuracy": metrics.mean(rows.labels == majority, labelled),
+        "css": metrics.collapse_score(rows.probs),
+        "entropy_of_mean": metrics.entropy_of_mean(rows.probs),
+        "mean_entropy": metrics.mean(metrics.entropy(rows.probs)),
+        "label_mass": metrics.mean(rows.label_mass),
+        "top_share": metrics.mean(rows.likeliest == np.bincount(rows.likeliest).argmax()),
+    }
+    return metrics.estimates(statistics, rows.groups) | {"n": len(rows)}
