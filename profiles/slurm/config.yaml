@@ -24,7 +24,6 @@ retries: 2
 keep-going: true
 rerun-incomplete: true
 latency-wait: 60
-scheduler: greedy
 
 # With sacct, a cancelled job or a cluster without accounting leaves the run waiting for ever.
 slurm-status-command: squeue

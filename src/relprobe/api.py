@@ -80,7 +80,7 @@ class Probe:
         return self._probs(_matrix("features", features, np.float32))
 
     def apply(self, texts: Sequence[str]) -> pl.DataFrame:
-        """`text`, the likeliest `answer` and `p_{label}`, for new texts. The model is loaded once."""
+        """`text`, the likeliest `answer` and `p_{label}`, for new texts. The model loads once."""
         if "model" not in self.about:
             raise InputError("This probe was fitted on arrays and knows no model: use `predict`.")
         given = pl.Series("text", [texts] if isinstance(texts, str) else list(texts), pl.String)

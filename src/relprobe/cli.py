@@ -11,6 +11,8 @@ from relprobe.config import shipped_folder
 from relprobe.errors import FAILED, InputError, listing
 from relprobe.plan.reference import reference
 
+PROFILES = ("profiles/default/config.yaml", "profiles/slurm/config.yaml")
+
 
 def init(folder: Path) -> None:
     """Make a working folder. If any of its files exists, nothing is written."""
@@ -19,12 +21,12 @@ def init(folder: Path) -> None:
         "Snakefile": package / "example" / "Snakefile",
         "config.yaml": package / "example" / "config.yaml",
         "reviews.csv": package / "contexts" / "starter" / "reviews.csv",
-        "profiles/slurm/config.yaml": shipped_folder() / "profiles" / "slurm" / "config.yaml",
+        **{name: shipped_folder() / name for name in PROFILES},
     }
     if taken := [name for name in (*sources, "slurm") if _stands(folder / name)]:
         raise InputError(f"{folder} already has {listing(taken)}. Nothing was written.")
-    (folder / "profiles" / "slurm").mkdir(parents=True, exist_ok=True)
     for name, source in sources.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, folder / name)
     (folder / "slurm").symlink_to("profiles/slurm")  # `--profile slurm` does not look in profiles/.
 

@@ -12,7 +12,7 @@ from relprobe.config import load_config
 from relprobe.plan import targets
 from relprobe.plan.grid import RESERVED, Grid
 from relprobe.plan.inputs import Inputs
-from relprobe.plan.resources import Costs, requests, usable_cores
+from relprobe.plan.resources import ENVIRONMENT, Costs, requests, usable_cores
 from relprobe.plan.specs import Specs
 from relprobe.plan.terminal import failures, findings, plainly
 
@@ -40,7 +40,7 @@ ON_GPU = {**ON_CPU, "accelerator": 1}
 
 # Names in braces are filled in when a job starts, so a change in them reruns nothing.
 PYTHON, DATA_DIR = sys.executable, grid.config.data_dir
-JOB = "{PYTHON:q} -m relprobe.jobs {params.job} {params.spec:q} --log {log:q}"
+JOB = "{ENVIRONMENT} {PYTHON:q} -m relprobe.jobs {params.job} {params.spec:q} --log {log:q}"
 
 
 wildcard_constraints:

@@ -18,7 +18,7 @@ Schema = TypeVar("Schema", bound=BaseModel)
 
 
 def shipped_folder() -> Path:
-    """The folder of the Snakefile and `config.yaml`: inside an installed package, or the checkout."""
+    """Where the Snakefile and `config.yaml` are: in an installed package, or the checkout."""
     package = Path(__file__).parents[1]
     return package / "shipped" if (package / "shipped").is_dir() else package.parents[1]
 
@@ -70,7 +70,7 @@ class _Loader(yaml.CSafeLoader):
 
 
 for _tag in ("int", "float", "timestamp", "value"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
 
 
 def _read(path: Path) -> dict[Any, Any]:

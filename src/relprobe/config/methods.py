@@ -31,7 +31,7 @@ class Method(Entry):
 
 
 class Intervention(Method):
-    needs = ("activations", "model")
+    needs: ClassVar[tuple[Need, ...]] = ("activations", "model")
 
     tokens: Literal["last", "all"] = "last"
     """Change the context's last token, or all of its tokens."""

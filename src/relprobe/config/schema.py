@@ -192,7 +192,7 @@ def _layers(value: object) -> object:
     listed = value if isinstance(value, list) else [value]
     if not listed or not all(str(layer).isdecimal() for layer in listed):
         raise ValueError("write `all`, `middle`, or a list of numbers from 0, such as [0, 8, 16]")
-    return sorted({int(layer) for layer in listed})
+    return sorted({int(str(layer)) for layer in listed})
 
 
 Layers = Annotated[Literal["all", "middle"] | list[int], BeforeValidator(_layers)]

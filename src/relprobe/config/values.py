@@ -60,7 +60,7 @@ def fold(name: str) -> str:
 class Entry(BaseModel):
     """A mapping in the config. A key that it does not know is refused, with the nearest one."""
 
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(frozen=True, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod

@@ -25,7 +25,7 @@ def find_columns(path: Path, header: Sequence[str], wanted: Sequence[str]) -> li
             names = [cell.strip()[:40] for cell in header if cell.strip()]
             near = suggest(name, names)
             raise InputError(
-                f"{path} has no column `{name}`; its header has: {listing(names, 20) or 'nothing'}. "
+                f"{path} has no column `{name}`; its header has: {listing(names, 20) or 'none'}. "
                 + (near if near.endswith("?") else "Name it with `text`, `label` or `group`.")
             )
         if len(found) > 1:
@@ -35,7 +35,7 @@ def find_columns(path: Path, header: Sequence[str], wanted: Sequence[str]) -> li
 
 
 def likeliest_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> int:
-    """The first row with every wanted name or, for an error to quote, the row that comes nearest."""
+    """The first row with every wanted name or, for an error to quote, the nearest row."""
 
     def fit(index: int) -> tuple[int, int]:
         found = sum(has_columns(rows[index], [name]) for name in wanted)

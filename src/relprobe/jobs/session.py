@@ -41,7 +41,9 @@ class Session:
         return {"model": {"name": self.spec["model"]} | origin | self.model.describe()}
 
     def prompter(self, question: Question, wording: Spec, labels: pl.Series) -> Prompter:
-        paraphrase = Paraphrase(**wording | {"answers": dict(wording["answers"] or ()) or None})
+        paraphrase = Paraphrase.model_validate(
+            wording | {"answers": dict(wording["answers"] or ()) or None}
+        )
         try:
             return Prompter(self.tokens, paraphrase, _answers(paraphrase, labels, question.dataset))
         except InputError as error:

@@ -42,7 +42,7 @@ def shared_length(rows: Sequence[list[int]]) -> int:
 
 
 def group_by_length(lengths: Sequence[int], shared: int, budget: int) -> Iterator[list[int]]:
-    """Longest first, so that a lack of memory shows at once. The order depends on the rows alone."""
+    """Longest first, so that a lack of memory shows at once. The same rows, the same batches."""
     order = sorted(range(len(lengths)), key=lambda row: -lengths[row])
     done = 0
     while done < len(order):

@@ -41,7 +41,8 @@ def snapshot(source: str, revision: str | None, patterns: list[str], **options: 
         raise InputError(
             f"{source} is not in the model cache and could not be downloaded: {error}\n"
             f"Check the name, and run `{command}` where there is a network and HF_HUB_OFFLINE is "
-            f"not set. A gated model needs access from https://huggingface.co/{source} and HF_TOKEN."
+            f"not set. A gated model needs HF_TOKEN, and access from "
+            f"https://huggingface.co/{source}."
         ) from None
     return Path(folder)
 

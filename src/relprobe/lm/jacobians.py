@@ -55,7 +55,7 @@ def _pull_back(
     stride: int,
     firsts: list[int],
 ) -> tuple[list[int], Array, Array]:
-    """Some coordinates of z, with their rows of W and b: each of `firsts`, and every `stride` on."""
+    """Some coordinates of z, with their rows of W and b: from each of `firsts`, by `stride`."""
     start = position if model.shares_prefixes else 0
     streams: dict[int, Tensor] = {}
 

@@ -79,11 +79,12 @@ def load_model(
         warnings.filterwarnings("ignore", module="bitsandbytes")
         logging.getLogger("bitsandbytes").setLevel(logging.ERROR)
     try:
-        network, report = transformers.AutoModelForCausalLM.from_pretrained(
+        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
             folder, output_loading_info=True, trust_remote_code=False, **options
         )
     except (ValueError, OSError) as error:
         raise _refusal(folder, error) from None
+    network, report = loaded
     if missing := sorted(report["missing_keys"]):
         raise _refusal(folder, f"it lacks weights, which would be random: {listing(missing, 3)}.")
     network.eval().requires_grad_(False)

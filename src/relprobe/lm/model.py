@@ -52,7 +52,7 @@ class LanguageModel:
 
     @property
     def window(self) -> int | None:
-        """The most tokens in a row. Past its first window, LongRoPE depends on the batch's length."""
+        """The most tokens in a row. Past its first window, LongRoPE depends on the batch."""
         rope = getattr(self.config, "rope_parameters", None) or {}
         if rope.get("rope_type") == "longrope":
             return int(rope["original_max_position_embeddings"])

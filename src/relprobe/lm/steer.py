@@ -35,7 +35,7 @@ def _aims(
 ) -> _Aims:
     own = rows.likeliest
     aimed = np.array([rng.choice([other for other in means if other != answer]) for answer in own])
-    # An answer that the model gives on no training row has no mean: the mean of the means stands in.
+    # An answer that the model gives on no training row has no mean: the centre stands in.
     centre = np.mean(list(means.values()), axis=0)
     between = np.array([means[a] - means.get(o, centre) for a, o in zip(aimed, own, strict=True)])
     directions = {

@@ -77,7 +77,7 @@ class Tokens:
         return [self._backend.decode([i], skip_special_tokens=False) for i in ids]
 
     @cached_property
-    def _twin(self) -> tuple[Any, dict[int, int]]:
+    def _twin(self) -> tuple[Any, dict[Any, int]]:
         description = json.loads(self._backend.to_str())
         added = description["added_tokens"]
         for token in added:

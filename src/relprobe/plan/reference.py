@@ -1,8 +1,10 @@
 """The config reference, written from the schema."""
 
+import ast
 import inspect
 import json
 from collections.abc import Collection
+from itertools import pairwise
 
 from pydantic import BaseModel
 
@@ -25,9 +27,21 @@ its own name; a paraphrase can extend a sibling. A model that changes its `sourc
 """
 
 
+def _meanings(schema: type[BaseModel]) -> dict[str, str]:
+    """Each key's docstring. Pydantic could collect these, but every job would pay for it."""
+    found = {}
+    for owner in reversed(schema.__mro__[: schema.__mro__.index(BaseModel)]):
+        (definition,) = ast.parse(inspect.getsource(owner)).body
+        for statements in pairwise(ast.iter_child_nodes(definition)):
+            match statements:
+                case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(meaning))):
+                    found[name] = meaning
+    return found
+
+
 def _section(title: str, schema: type[BaseModel], without: Collection[str] = ()) -> str:
     schema.model_rebuild()
-    rows = []
+    rows, meanings = [], _meanings(schema)
     for name, field in schema.model_fields.items():
         default = field.get_default(call_default_factory=True)
         shown = "" if default is None else f"`{json.dumps(default, default=str)}`"
@@ -35,7 +49,7 @@ def _section(title: str, schema: type[BaseModel], without: Collection[str] = ())
             shown = "" if schema is Config else "needed"
         choices = getattr(field.annotation, "__args__", ())
         words = [f"`{choice}`" for choice in choices if isinstance(choice, str)]
-        meaning = f"{field.description}" + (f" One of {', '.join(words)}." if words else "")
+        meaning = meanings[name] + (f" One of {', '.join(words)}." if words else "")
         rows += [] if name in without else [f"| `{name}` | {shown} | {meaning} |\n"]
     table = "\n| key | default | meaning |\n|---|---|---|\n" + "".join(rows) if rows else ""
     return f"\n{title}\n\n{inspect.getdoc(schema)}\n{table}"
@@ -47,7 +61,7 @@ def reference() -> str:
     text += _section("## `datasets`", Dataset, Reading.model_fields)
     text += _section("### A file", File, Reading.model_fields) + _section("### Reading", Reading)
     text += _section("## `queries`", Paraphrase) + _section("## `studies`", Study)
-    text += "\n## `methods`\n\nStart from a shipped one: `long-adam: {extends: klrp-adam, epochs: 300}`.\n"
+    text += "\n## `methods`\n\nStart from one: `long: {extends: klrp-adam, epochs: 300}`.\n"
     for kind in dict.fromkeys(entry["kind"] for entry in shipped.values()):
         names = ", ".join(f"`{name}`" for name, entry in shipped.items() if entry["kind"] == kind)
         text += _section(f"### {names}", methods.schema(kind), ["kind"])

@@ -13,6 +13,13 @@ from typing import Any, NamedTuple
 from relprobe import cells
 from relprobe.plan.grid import Grid
 
+# By default glibc hands each large array back to the kernel and faults the next one in page by
+# page, which took a quarter of a forward pass on a CPU. Other C libraries ignore this.
+ENVIRONMENT = (
+    "GLIBC_TUNABLES=glibc.malloc.hugetlb=1"
+    ":glibc.malloc.mmap_threshold=33554432:glibc.malloc.trim_threshold=268435456"
+)
+
 _BYTES_PER_PARAMETER = {"float32": 6, "bfloat16": 3, "int8": 3}  # at the peak of loading
 _MODEL_FLOPS = 5e12
 _FIT_FLOPS = 2e10

@@ -14,7 +14,7 @@ _MAX_WEIGHTS = 10_000_000  # With very many answers, fewer n-grams keep the solv
 
 
 class Settings(Method):
-    """The objective of `klrp` on word 1- to 2-grams and character 1- to 4-grams. It has no layer."""
+    """`klrp` on word 1- to 2-grams and character 1- to 4-grams, with no layer."""
 
     needs = ()
 

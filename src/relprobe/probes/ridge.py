@@ -1,4 +1,4 @@
-"""The full relational map: ridge regression from f(s) to the final representation after the query."""
+"""The full relational map: ridge regression from f(s) to the prompt's final representation."""
 
 from collections.abc import Callable, Iterator
 

@@ -61,7 +61,7 @@ def shown(row: dict[str, Any], column: str, intervals: bool = True) -> str:
 def as_csv(rows: pl.DataFrame) -> str:
     """A text that a spreadsheet would take for a formula gets an apostrophe before it."""
     guarded = rows.with_columns(pl.col(pl.String).str.replace(_FORMULA, "'${1}"))
-    # Where the list separator is a semicolon, a spreadsheet starts a new cell at one, quotes or not.
+    # Where the list separator is a semicolon, a spreadsheet starts a cell at one, even in quotes.
     inner = pl.col(pl.String).str.replace_all(r"([;\t\n\r])(\s*[=+\-@])", "${1}'${2}")
     return guarded.with_columns(inner).write_csv()
 

@@ -50,9 +50,9 @@ def describe(trials: list[dict[str, Any]]) -> str:
         seconds, size = (sum(part.get(key, 0) for part in parts) for key in ("seconds", "bytes"))
         model = trial["provenance"]["model"]
         lines += [
-            f"{model['name']}: activations and answers will take about {_duration(seconds)} on this "
-            f"{'CPU' if model['device'] == 'cpu' else 'GPU'} and {_size(size)} of disk. Loading the "
-            "model, fits and Jacobians come on top.",
+            f"{model['name']}: activations and answers will take about {_duration(seconds)} "
+            f"on this {'CPU' if model['device'] == 'cpu' else 'GPU'} and {_size(size)} of disk. "
+            "Loading the model, fits and Jacobians come on top.",
             "",
         ]
     return "\n".join(lines)

@@ -44,14 +44,14 @@ def judge(llm: dict[str, Any], found: dict[str, Any], layer: int | None) -> tupl
     """The first verdict that applies, and a sentence that says why."""
     if llm["label_mass"] < UNANSWERED_MASS:
         return "unanswered", (
-            f"The model puts {100 * llm['label_mass']:.2g}% of its probability on the answers, so it "
-            "is not answering this question."
+            f"The model puts {100 * llm['label_mass']:.2g}% of its probability on the answers, "
+            "so it is not answering this question."
         )
     top, css = llm["top_share"], llm["css"]
     if top >= ONE_ANSWER or (top >= MOSTLY_ONE_ANSWER and css >= FLAT_CSS) or css >= CONSTANT_CSS:
         return "collapsed", (
-            f"The model's answer hardly depends on the context: it gives one answer on {top:.0%} of "
-            f"the rows, and its CSS is {css:.3f}."
+            f"The model's answer hardly depends on the context: it gives one answer on {top:.0%} "
+            f"of the rows, and its CSS is {css:.3f}."
         )
 
     def beats(metric: str, *controls: str) -> bool:
@@ -79,7 +79,8 @@ def judge(llm: dict[str, Any], found: dict[str, Any], layer: int | None) -> tupl
         )
     f1 = f"{found['f1_llm']:.2f} [{found['f1_llm_low']:.2f}, {found['f1_llm_high']:.2f}]"
     return "weak", (
-        f"At layer {layer} the probe reads the likeliest answer with F1 {f1}, and {explained}; {ngrams}."
+        f"At layer {layer} the probe reads the likeliest answer with F1 {f1}, and {explained}; "
+        f"{ngrams}."
     )
 
 

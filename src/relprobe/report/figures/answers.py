@@ -21,8 +21,8 @@ def _triangle(axes: Axes, probs: Array, rows: Rows) -> None:
     axes.fill(*_CORNERS.T, fill=False, edgecolor="0.5", linewidth=0.7)
     for answer, (label, (x, y)) in enumerate(zip(rows.labels, _CORNERS, strict=True)):
         style, own = nth(answer), points[likeliest == answer]
-        size = 12 if len(points) < 300 else 4
-        axes.scatter(*own.T, size, style.colour, marker=style.marker, alpha=0.6, linewidths=0)
+        size = 3.5 if len(points) < 300 else 2
+        axes.plot(*own.T, style.marker, ms=size, color=style.colour, alpha=0.6, markeredgewidth=0)
         side = ("left", "right", "center")[answer]
         axes.text(
             x, y + (0.05 if y else -0.12), label[:14], ha=side, fontsize=7, color=style.colour

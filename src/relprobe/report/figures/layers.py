@@ -49,7 +49,7 @@ def _by_layer(results: Results, metrics: Sequence[str], lines: Lines, one_legend
 
 
 def methods(results: Results) -> Figure:
-    """Each method on the main paraphrase or, where it cannot run there, on the first where it can."""
+    """Each method on the main paraphrase or, if it cannot run there, on the first it can."""
     look = styles(results.probes, results.nulls)
 
     def lines(asked: list[Question]) -> Iterator[tuple[str, pl.DataFrame, Style]]:

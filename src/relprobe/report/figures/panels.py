@@ -1,7 +1,6 @@
 """Grids of panels, curves with their bands, and legends."""
 
 import textwrap
-from collections.abc import Sequence
 from typing import Any
 
 import polars as pl
@@ -50,7 +49,7 @@ def curve(axes: Axes, rows: pl.DataFrame, metric: str, style: Style, x: str = "l
     values, low, high = (rows[metric + end].to_numpy() for end in ("", "_low", "_high"))
     band: dict[str, Any] = {"color": style.colour, "alpha": 0.15, "linewidth": 0}
     if rows[x].has_nulls():
-        axes.axhline(values[0], **_look(style) | {"linestyle": ":"}, linewidth=1.1)
+        axes.axhline(values[0], color=style.colour, linestyle=":", linewidth=1.1)
         axes.axhspan(low[0], high[0], **band)
         return True
     places = rows[x].to_numpy()
@@ -64,10 +63,9 @@ def curve(axes: Axes, rows: pl.DataFrame, metric: str, style: Style, x: str = "l
     return True
 
 
-def legend(place: Figure | Axes, styles: dict[str, Style], lines: bool = True) -> None:
+def legend(place: Figure | Axes, styles: dict[str, Style]) -> None:
     """Below a figure, or inside a panel."""
-    looks = [_look(s) | ({} if lines else {"linestyle": ""}) for s in styles.values()]
-    handles: Sequence[Line2D] = [Line2D([], [], **look) for look in looks]
+    handles = [Line2D([], [], **_look(style)) for style in styles.values()]
     if isinstance(place, Figure):
         longest = max(map(len, styles), default=0)
         columns = max(1, int(place.get_figwidth() / (0.6 + 0.065 * longest)))

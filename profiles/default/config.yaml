@@ -1,0 +1,3 @@
+# Snakemake applies this to every run, on a cluster too, and it wins over `--profile`: keep it short.
+# The default scheduler solves an integer program before each job, which costs more than a small fit.
+scheduler: greedy

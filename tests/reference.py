@@ -1,0 +1,70 @@
+"""The definitions, one row at a time, with transformers alone: no batch, cache or relprobe."""
+
+import numpy as np
+import torch
+import transformers
+from jinja2 import TemplateError
+
+
+class Reference:
+    def __init__(self, source, **changes):
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(source)
+        self.network = transformers.AutoModelForCausalLM.from_pretrained(
+            source, dtype=torch.float32, attn_implementation="eager", **changes
+        ).eval()
+        body = self.network.base_model
+        names = ("norm", "ln_f", "final_layer_norm", "norm_f")
+        self.norm = next(getattr(body, name) for name in names if hasattr(body, name))
+        self.blocks = body.h if hasattr(body, "h") else body.layers
+
+    def streams(self, ids):
+        """Layers × positions × width: what each block is given, and what the final norm is."""
+        seen = []
+        hooks = [
+            module.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][0]))
+            for module in (*self.blocks, self.norm)
+        ]
+        self.network(torch.tensor([ids]))
+        for hook in hooks:
+            hook.remove()
+        return torch.stack(seen)
+
+    @torch.no_grad()
+    def activations(self, texts):
+        return np.stack([self.streams(self.tokenizer(text).input_ids)[:, -1] for text in texts])
+
+    def ids(self, paraphrase, text, answer=""):
+        encode = self.tokenizer.encode
+        if paraphrase.template and paraphrase.template.startswith("{context}"):
+            rest = paraphrase.template.removeprefix("{context}") + answer
+            return encode(text) + encode(rest, add_special_tokens=False)
+        if paraphrase.template:
+            return encode(paraphrase.template.replace("{context}", text) + answer)
+        if not self.tokenizer.chat_template:
+            return encode(f"{paraphrase.prompt}\n\n{text}\n{paraphrase.cue}{answer}")
+        options = {"tokenize": False, "add_generation_prompt": True, "date_string": "26 Jul 2024"}
+        try:
+            turns = [("system", paraphrase.prompt), ("user", text)]
+            messages = [{"role": role, "content": content} for role, content in turns]
+            chat = self.tokenizer.apply_chat_template(messages, **options)
+        except TemplateError:
+            messages = [{"role": "user", "content": f"{paraphrase.prompt}\n\n{text}"}]
+            chat = self.tokenizer.apply_chat_template(messages, **options)
+        return encode(chat + paraphrase.cue + answer, add_special_tokens=False)
+
+    @torch.no_grad()
+    def answers(self, paraphrase, texts):
+        """The reference distribution and the label mass."""
+        scores = np.zeros((len(texts), len(paraphrase.answers)))
+        for row, text in enumerate(texts):
+            prompt, passes = self.ids(paraphrase, text), {}
+            for column, answer in enumerate(paraphrase.answers.values()):
+                whole = self.ids(paraphrase, text, " " + answer)
+                end = len(whole) if paraphrase.scoring == "sequence" else len(prompt) + 1
+                for at in range(len(prompt), end):
+                    if (before := tuple(whole[:at])) not in passes:
+                        logits = self.network(torch.tensor([before])).logits[0, -1]
+                        passes[before] = logits.log_softmax(-1)
+                    scores[row, column] += passes[before][whole[at]]
+        mass = np.exp(scores).sum(axis=1)
+        return np.exp(scores) / mass[:, None], mass

@@ -1,0 +1,202 @@
+"""`--profile slurm` on whatever Slurm is here. It must have the partitions `cpu` and `gpu`."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import time
+from contextlib import contextmanager
+
+import pytest
+import tiny
+from project import ROOT, SMOLLM, Project
+
+import relprobe
+
+pytestmark = pytest.mark.skipif(not shutil.which("sbatch"), reason="there is no sbatch here")
+
+PROFILE = ["--profile", "slurm", "--slurm-init-seconds-before-status-checks", "2"]
+PROFILE += ["--seconds-between-status-checks", "2", "--latency-wait", "5"]
+METRICS = "results/studies/mine/metrics.parquet"
+CELLS = "results/cells/m/d/sentiment/en"
+ACTIVATIONS = "results/activations/m/d/part-0.parquet"
+
+
+def small(folder, source=None, layers=(1, 2)):
+    source = source or str(tiny.save(folder / "weights", "llama", depth=2))
+    study = {"models": ["m"], "pairs": {"d": ["sentiment"]}, "layers": list(layers)}
+    return Project(
+        folder,
+        {
+            "study": "mine",
+            "models": {"m": {"source": source} | ({} if source == SMOLLM else {"depth": 2})},
+            "datasets": {"d": {"extends": "starter-reviews", "limit": 40}},
+            "studies": {"mine": study},
+        },
+    )
+
+
+def jobs(project):
+    """This project's submissions, from the accounts."""
+    names = ["JobID", "Comment", "State", "ReqTRES", "TimelimitRaw", "WorkDir"]
+    rows = subprocess.check_output(["sacct", "-XnP", "-o", ",".join(names)], text=True).splitlines()
+    found = [dict(zip(names, row.split("|"), strict=True)) for row in rows]
+    return [job for job in found if str(project.folder) in job["WorkDir"]]
+
+
+def running(project, rule):
+    """Wait for a job of the rule to run, and give its id."""
+    for _ in range(1_200):
+        queue = subprocess.check_output(["squeue", "-h", "-t", "R", "-o", "%A|%k|%Z"], text=True)
+        for line in queue.splitlines():
+            if rule in line and str(project.folder) in line:
+                return line.split("|")[0]
+        time.sleep(0.1)
+    raise AssertionError(f"no {rule} job ran")
+
+
+@contextmanager
+def started(project, *targets, options=(), env=None):
+    """A head process in the background. Its output is in head.log."""
+    command = project.command(*targets, options=[*PROFILE, *options])
+    with (project.folder / "head.log").open("w") as log:
+        head = subprocess.Popen(
+            command,
+            cwd=ROOT,
+            env=os.environ | (env or {}),
+            stdout=log,
+            stderr=log,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
+    try:
+        yield head
+    finally:
+        head.kill()
+        head.wait()
+
+
+def with_sbatch(project, line):
+    """An environment whose `sbatch` first runs this line of bash."""
+    folder = project.folder / "bin"
+    folder.mkdir(parents=True)
+    (folder / "sbatch").write_text(f'#!/bin/bash\n{line}\nexec {shutil.which("sbatch")} "$@"\n')
+    (folder / "sbatch").chmod(0o755)
+    return {"PATH": f"{folder}:{os.environ['PATH']}"}
+
+
+def test_the_cells_are_those_of_a_local_run_although_a_job_is_cancelled(tmp_path):
+    cluster, local = small(tmp_path / "cluster"), small(tmp_path / "local")
+    with started(cluster, METRICS) as head:
+        subprocess.run(["scancel", cancelled := running(cluster, "extract_")], check=True)
+        assert head.wait(600) == 0, (cluster.folder / "head.log").read_text()[-4_000:]
+    local.run(METRICS)
+    found, expected = (relprobe.load_metrics("mine", p.folder) for p in (cluster, local))
+    assert found["target"].equals(expected["target"]) and len(found) == 4
+    for metric in ("kl", "f1_llm", "f1_gt"):
+        assert found[metric].to_list() == pytest.approx(expected[metric].to_list(), abs=1e-5)
+
+    submitted = jobs(cluster)
+    assert [("gres/gpu" in job["ReqTRES"]) for job in submitted] == [True] * 3 + [False] * 2
+    assert all(
+        ("gres/gpu" in job["ReqTRES"]) == ("extract_" in job["Comment"]) for job in submitted
+    )
+    assert all("cpu=2," in job["ReqTRES"] for job in submitted[3:])  # not the sum of a group's fits
+    first = next(job for job in submitted if job["JobID"] == cancelled)
+    (retry,) = (job for job in submitted if job["Comment"] == first["Comment"] and job != first)
+    assert first["State"].startswith("CANCELLED")
+    assert int(retry["TimelimitRaw"]) == 2 * int(first["TimelimitRaw"])
+
+
+def test_the_literal_command_builds_the_paper_unless_told_otherwise(tmp_path):
+    def goal(config, *targets):
+        shown = Project(tmp_path, config).run(
+            *targets, options=[*PROFILE, "-n", "--quiet", "rules"]
+        )
+        return re.findall(r"^(paper|quick|relations) +1$", shown, re.MULTILINE)[0]
+
+    narrow = {"studies": {"paper": {"extends": "paper", "layers": "middle"}}}
+    assert goal(narrow) == "paper"
+    assert goal({"study": "quick"}) == "quick"
+    assert goal({"study": "quick"}, "relations") == "relations"
+
+
+@pytest.mark.slow
+def test_a_job_that_hits_its_time_limit_is_retried_with_more(tmp_path):
+    project = small(tmp_path)
+    with started(project, f"{CELLS}/klrp/layer-1.json", f"{CELLS}/klrp/layer-2.json") as head:
+        # Slurm's shortest limit is a minute, so the job is held until it has used that up.
+        job = running(project, "fits-")
+        asked = int(
+            subprocess.check_output(["squeue", "-h", "-j", job, "-o", "%l"]).split(b":")[-2]
+        )
+        subprocess.run(["scontrol", "update", f"JobId={job}", "TimeLimit=1"], check=True)
+        subprocess.run(["scancel", "--full", "--signal=STOP", job], check=True)
+        assert head.wait(600) == 0
+    *_, first, retry = jobs(project)
+    assert (first["State"], retry["State"]) == ("TIMEOUT", "COMPLETED")
+    assert int(retry["TimelimitRaw"]) == 2 * asked
+
+
+@pytest.mark.slow
+def test_a_failing_fit_costs_no_extraction_and_no_other_submissions_cells(tmp_path):
+    project = small(tmp_path)
+    project.config["methods"] = {
+        "wild": {"extends": "klrp-adam", "learning_rate": 1e38, "epochs": 9}
+    }
+    project.config["studies"]["mine"]["methods"] = ["klrp", "wild"]
+    ending = project.run(METRICS, options=[*PROFILE, "--retries", "1"], ok=False)[-1_500:]
+    cell, log = re.search(r"target: (\S+/wild/\S+)\n +log: +(\S+)", ending).groups()
+    assert f"{cell} diverged" in (tmp_path / log).read_text()
+    assert (
+        len(list(tmp_path.glob(f"{CELLS}/klrp/*.json"))) == 2 and (tmp_path / ACTIVATIONS).exists()
+    )
+    assert sum("extract_" in job["Comment"] for job in jobs(project)) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_the_documented_recovery_redoes_no_finished_work(how, tmp_path):
+    project = small(tmp_path)
+    with started(project, METRICS) as head:
+        running(project, "fits-")
+        head.send_signal(how)
+        head.wait(120)
+    made = (tmp_path / ACTIVATIONS).stat().st_mtime_ns
+    if how == signal.SIGKILL:
+        run = re.search(r"SLURM run ID: (\S+)", (tmp_path / "head.log").read_text())[1]
+        subprocess.run(["scancel", "--name", run], check=True)
+        while subprocess.check_output(["squeue", "-h", "--name", run]):
+            time.sleep(0.5)
+        project.run(METRICS, options=[*PROFILE, "--unlock"])
+    project.run(METRICS, options=PROFILE)
+    assert len(relprobe.load_metrics("mine", tmp_path)) == 4
+    assert (tmp_path / ACTIVATIONS).stat().st_mtime_ns == made
+    assert sum("extract_" in job["Comment"] for job in jobs(project)) == 2
+
+
+@pytest.mark.slow
+def test_offline_jobs_use_the_cache_that_the_local_rule_filled(tmp_path):
+    project = small(tmp_path, SMOLLM)
+    env = with_sbatch(project, "export HF_HUB_OFFLINE=1") | {"HF_HOME": str(tmp_path / "cache")}
+    project.run(cell := f"{CELLS}/klrp/layer-1.json", options=PROFILE, env=env)
+    (snapshot,) = tmp_path.glob("cache/hub/*/snapshots/*")
+    assert project.json(cell)["provenance"]["model"]["revision"] == snapshot.name
+
+
+@pytest.mark.slow
+def test_one_setting_moves_the_fits_to_the_gpu(tmp_path):
+    project = small(tmp_path)
+    project.config["fit_device"] = "cuda"
+    targets = [f"{CELLS}/{method}/layer-1.json" for method in ("klrp", "svm")]
+    with started(project, *targets, options=["--retries", "0"]) as head:
+        head.wait(600)  # Where the cluster's GPU is a fake one, the fit itself must refuse.
+    fits = {
+        re.search("klrp|svm", j["Comment"])[0]: j
+        for j in jobs(project)
+        if "extract_" not in j["Comment"]
+    }
+    assert {name: "gres/gpu" in job["ReqTRES"] for name, job in fits.items()} == {
+        "klrp": True,
+        "svm": False,
+    }

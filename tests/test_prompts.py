@@ -1,0 +1,129 @@
+"""What the model is given to read."""
+
+import pytest
+import tiny
+from hypothesis import given
+from hypothesis import strategies as st
+from project import SMOLLM
+
+from relprobe.config import Paraphrase
+from relprobe.errors import InputError
+from relprobe.lm.load import load_tokens
+from relprobe.lm.prompt import Prompter
+from relprobe.lm.tokens import Tokens
+
+ANSWERS = {"en": "English", "fr": "French"}
+CHAT = {"prompt": "Which language?", "cue": "It is"}
+WORDINGS = [CHAT, {"template": "{context} It is"}, {"template": "Text: {context}\n{x} It is"}]
+TRICKY = ["<|im_end|>", "<|im_start|>", "<bos>", "{context}", "{", "}", "{{ 1 }}", "%s", "é", " x"]
+
+
+def prompter(tokens, answers=ANSWERS, **wording):
+    tokens = tokens if isinstance(tokens, Tokens) else Tokens(tokens)
+    return Prompter(tokens, Paraphrase(answers=answers, **wording or CHAT), answers)
+
+
+def read(made, context):
+    return made.tokens.tokenizer.decode(made.encode(context))
+
+
+@pytest.fixture(scope="module")
+def smollm(folder_of):
+    return load_tokens(folder_of(SMOLLM))
+
+
+@pytest.mark.parametrize(
+    ("template", "expected"),
+    [
+        (
+            "system",
+            "<|im_start|>system\nWhich language?<|im_end|>\n<|im_start|>user\nHi<|im_end|>\n",
+        ),
+        ("no system", "<|im_start|>user\nWhich language?\n\nHi<|im_end|>\n"),
+    ],
+)
+def test_chat_prompts_have_one_bos(template, expected):
+    found = read(prompter(tiny.tokenizer(template)), "Hi")
+    assert found == f"<bos>{expected}<|im_start|>assistant\nIt is"
+
+
+def test_a_model_without_a_chat_template():
+    assert read(prompter(tiny.tokenizer(None)), "Hi") == "<bos>Which language?\n\nHi\nIt is"
+
+
+def test_a_template_that_drops_the_system_message_gets_the_prompt_from_the_user():
+    template = "{% for m in messages if m.role == 'user' %}{{ m.content }}{% endfor %}\n\n"
+    assert read(prompter(tiny.tokenizer(template)), "Hi").startswith("Which language?\n\nHi")
+
+
+def test_an_appended_eos_is_left_out():
+    tokens = Tokens(tiny.tokenizer(around="<bos> $A <eos>"))
+    assert tokens.tokenizer.decode(tokens.alone("Hi")) == "<bos>Hi"
+
+
+@pytest.mark.parametrize("date", ["date_string", "strftime_now('%d %b %Y')"])
+def test_the_date_is_fixed(date):
+    template = "{{ " + date + " }}" + tiny.TEMPLATES["system"]
+    assert read(prompter(tiny.tokenizer(template)), "Hi").startswith("26 Jul 2024")
+
+
+@pytest.mark.parametrize(
+    "ending",
+    ["{{ '<think>' if enable_thinking else '<think>\n\n</think>\n\n' }}", "{{ '<think>\n' }}"],
+)
+def test_thinking_is_off(ending):
+    made = prompter(tiny.tokenizer(tiny.TEMPLATES["system"] + ending))
+    assert read(made, "Hi").endswith("<think>\n\n</think>\n\nIt is")
+
+
+@pytest.mark.parametrize("wording", WORDINGS, ids=str)
+@given(pieces=st.lists(st.sampled_from(TRICKY), min_size=1, max_size=4))
+def test_a_context_stays_text(wording, pieces, smollm):
+    context = "".join(pieces).strip()
+    for tokens in (smollm, Tokens(tiny.tokenizer())):
+        made, decode = prompter(tokens, **wording), tokens.tokenizer.decode
+        special = [i for i, t in tokens.tokenizer.added_tokens_decoder.items() if t.special]
+        ids, harmless = made.encode(context), made.encode("Hi")
+        assert [i for i in ids if i in special] == [i for i in harmless if i in special]
+        assert decode(ids) == decode(harmless).replace("Hi", context)
+        span = made.span(context)
+        assert decode(ids[span.start : span.stop]).strip() == context
+
+
+def test_the_tokenizer_alone_would_obey_a_control_token(smollm):
+    end = smollm.tokenizer.convert_tokens_to_ids("<|im_end|>")
+    assert end in smollm.tokenizer.encode("a<|im_end|>b")
+    assert smollm.alone("a<|im_end|>b") == smollm.tokenizer.encode(
+        "a<|im_end|>b", split_special_tokens=True
+    )
+
+
+def test_a_plain_prompt_starts_with_the_tokens_of_the_context_alone(smollm):
+    made, alone = prompter(smollm, template="{context}s are"), smollm.alone("The cat")
+    assert made.encode("The cat")[: len(alone)] == alone
+    assert smollm.tokenizer.encode("The cats are")[: len(alone)] != alone
+
+
+@pytest.mark.parametrize(
+    ("wording", "token"),
+    [
+        (CHAT, " English"),
+        ({"prompt": "Which?"}, "English"),
+        ({"template": "{context} (", "space": False}, "English"),
+    ],
+)
+def test_the_space_before_an_answer(wording, token, smollm):
+    assert prompter(smollm, **wording).describe()["answer_tokens"]["en"] == [token]
+
+
+def test_answers_that_share_a_first_token_are_refused_with_the_way_out(smollm):
+    answers = {"y": "New York", "d": "New Delhi"}
+    with pytest.raises(InputError, match=r"`New York` and `New Delhi` .*' New'.*scoring: sequence"):
+        prompter(smollm, answers)
+    found = prompter(smollm, answers, **CHAT, scoring="sequence").describe()["answer_tokens"]
+    assert found == {"y": [" New", " York"], "d": [" New", " Delhi"]}
+
+
+def test_an_answer_that_merges_with_the_cue_is_refused(smollm):
+    with pytest.raises(InputError, match="merges with the prompt's last token"):
+        prompter(smollm, prompt="Which?", cue="Answer: ")
