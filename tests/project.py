@@ -5,7 +5,6 @@ import os
 import re
 import subprocess
 import sys
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -51,9 +50,9 @@ class Project:
     def plan(self, *targets):
         """What would be made, by rule."""
         jobs = re.findall(
-            r"rule (\S+):\n(?:.*\n)?    output: ([^,\n]+)", self.run(*targets, options=["-n"])
+            r"rule (\S+):\n(?:.*\n)? +output: ([^,\n]+)", self.run(*targets, options=["-n"])
         )
-        return {rule: [path for own, path in jobs if own == rule] for rule in Counter(dict(jobs))}
+        return {rule: [path for own, path in jobs if own == rule] for rule in dict(jobs)}
 
     def refusal(self, *targets):
         shown = self.run(*targets, ok=False)

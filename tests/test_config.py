@@ -50,7 +50,9 @@ def test_extends(grid_of):
     grid = grid_of("""
         datasets: {few: {extends: lang, max_chars: 80}, lang: {extends: lang, limit: 50}}
         methods: {long: {extends: klrp-adam, epochs: 3e2, learning_rate: 1e-3}}
-        models: {half: {extends: smollm2-135m, precision: bfloat16}, own: {extends: half, source: x}}
+        models:
+          half: {extends: smollm2-135m, precision: bfloat16}
+          own: {extends: half, source: x}
         queries: {lang: {extends: lang, de: {extends: en, prompt: Welche}}}
     """)
     config, long = grid.config, grid.methods["long"]

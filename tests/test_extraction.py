@@ -47,8 +47,10 @@ def ask(model, paraphrase, texts):
 @pytest.mark.parametrize("name", MODELS)
 def test_activations_equal_the_reference_in_one_shard_and_three(name, model_of, folder_of):
     expected = Reference(folder_of(name)).activations(TEXTS)
-    # SmolLM2's first token holds values above 10,000, where float32's own step is 1e-3.
-    tolerance = 1e-3 * np.maximum(1, np.abs(expected).max(axis=2, keepdims=True) / 1_000)
+    # A text of one token is an attention sink. It reaches 28,000 in SmolLM2, where the reference is
+    # itself 0.02 from float64, so it is held to six digits. Every other text is held to 1e-3.
+    tolerance = np.maximum(1e-3, 1e-6 * np.abs(expected).max(axis=(1, 2), keepdims=True))
+    assert [text for text, t in zip(TEXTS, tolerance, strict=True) if t > 1e-3] in ([], ["a"])
     for shards in ([TEXTS], THREE_SHARDS):
         found = np.concatenate([activations(model_of(name), texts) for texts in shards])
         assert found.dtype == np.float32

@@ -15,7 +15,7 @@ from relprobe.lm.answers import Scorer
 from relprobe.lm.prompt import Prompter
 
 USED, DECOY, CARRIED, LEVEL = range(4)
-QUERY = Paraphrase(template="{context}:", answers=["good", "bad"])
+QUERY = Paraphrase(template="{context}:", answers=["positive", "negative"])
 
 
 def asked(model, paraphrase, texts, last=True):
@@ -46,7 +46,7 @@ def planted(tmp_path_factory):
     embedding[:, CARRIED], embedding[:, LEVEL] = 0, 8
     attention = network.model.layers[0].self_attn
     attention.v_proj.weight[0, USED], attention.o_proj.weight[CARRIED, 0] = 1, 3
-    for answer, sign in ((" good", 1), (" bad", -1)):
+    for answer, sign in ((" positive", 1), (" negative", -1)):
         network.lm_head.weight[words.encode(answer)[-1], [CARRIED, LEVEL]] = torch.tensor(
             [sign, 1.0]
         )

@@ -7,8 +7,9 @@ import torch
 from reference import Reference
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
-from test_extraction import PLAIN, TEXTS, activations, ask
+from test_extraction import ANSWERS, TEXTS, activations, ask
 
+from relprobe.config import Paraphrase
 from relprobe.head import Head
 from relprobe.lm.activations import representations
 from relprobe.lm.jacobians import expansion
@@ -16,6 +17,9 @@ from relprobe.lm.prompt import Prompter
 from relprobe.lm.readout import measure_head
 from relprobe.metrics import kl_rows
 from relprobe.probes import Training, lre, ridge
+
+# Short, so that the context is within reach of the tiny models' sliding windows.
+PLAIN = Paraphrase(template="{context} is in", answers=ANSWERS)
 
 
 def parts(model, texts):

@@ -83,6 +83,15 @@ def test_the_mlp_loses_nothing_on_a_linear_relation():
     assert explained("mlp", *planted()) > 0.99
 
 
+def test_targets_that_were_rounded_to_float32_still_converge():
+    features = np.random.default_rng(0).normal(size=(200, 64)).astype(np.float32)
+    features[:, 0] = np.sign(features[:, 0])
+    probs = np.float32(np.eye(2)[(features[:, 0] > 0).astype(int)] * 0.8 + 0.1)
+    fit, predict = fitted("klrp", training(features, probs))
+    assert fit.notes["converged"]
+    np.testing.assert_allclose(np.exp(predict(features)), probs, atol=1e-3)
+
+
 def test_a_fit_that_is_cut_short_says_so(monkeypatch):
     monkeypatch.setattr(_solver, "MAX_ITERATIONS", 1)
     assert fitted("klrp", training(*planted()), penalty=1e-3)[0].notes["converged"] is False

@@ -34,7 +34,8 @@ def erasers(features: Array, probs: Array, seed: int) -> tuple[dict[str, Eraser]
 
     With no covariance left between features and answers, the constant is the best linear probe.
     """
-    inputs, concept = (torch.from_numpy(np.asarray(a, np.float64)) for a in (features, probs))
+    free = probs[:, 1:]  # The first column follows from the others.
+    inputs, concept = (torch.from_numpy(np.asarray(a, np.float64)) for a in (features, free))
     centre, width = inputs.mean(dim=0), inputs.shape[1]
     if not (inputs - centre).any() or not concept.std(dim=0).any():
         return {"": lambda vectors: vectors, "_random": lambda vectors: vectors}, 0

@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from relprobe.errors import InputError, listing
-from relprobe.lm import cpu, hub
+from relprobe.lm import hub
 from relprobe.lm.model import LanguageModel
 from relprobe.lm.tokens import Tokens
 
@@ -88,8 +88,6 @@ def load_model(
     if missing := sorted(report["missing_keys"]):
         raise _refusal(folder, f"it lacks weights, which would be random: {listing(missing, 3)}.")
     network.eval().requires_grad_(False)
-    if device == "cpu":
-        cpu.use_onednn(network)
     try:
         return LanguageModel(network, tokens, precision, batch_tokens)
     except InputError as error:

@@ -1,5 +1,6 @@
 """A paraphrase as one model reads it: the prompt around a context, and the answers' tokens."""
 
+import re
 from datetime import datetime
 from functools import cached_property
 from typing import Any
@@ -76,13 +77,20 @@ class Prompter:
         return str(
             self.tokens.tokenizer.apply_chat_template(
                 [{"role": role, "content": content} for role, content in messages.items()],
+                chat_template=self._dated_template,
                 tokenize=False,
                 add_generation_prompt=True,
                 enable_thinking=False,
                 date_string=_DATE.strftime("%d %b %Y"),
-                strftime_now=_DATE.strftime,
             )
         )
+
+    @cached_property
+    def _dated_template(self) -> str:
+        """transformers gives a template the clock as `strftime_now`, and takes no other."""
+        template = self.tokens.tokenizer.get_chat_template()
+        clock = r"""strftime_now\(\s*(['"])(.*?)\1\s*\)"""
+        return re.sub(clock, lambda call: repr(_DATE.strftime(call[2])), template)
 
     @cached_property
     def _has_system_role(self) -> bool:

@@ -47,10 +47,12 @@ def refuse(grid: Grid, target: str) -> NoReturn:
         and re.fullmatch(UNKNOWN, within := target[target.rfind("results/") :]) is None
     ):
         raise InputError(f"Targets start from the working folder. Did you mean `{within}`?")
-    nearest = max(
-        (_filled(pattern, target) for pattern in cells.TARGETS),
-        key=lambda candidate: SequenceMatcher(None, candidate, target).ratio(),
-    )
+    depth = target.removeprefix("results/").count("/") + 1
+
+    def nearness(candidate: str) -> tuple[bool, float]:
+        return candidate.count("/") == depth, SequenceMatcher(None, candidate, target).ratio()
+
+    nearest = max((_filled(pattern, target) for pattern in cells.TARGETS), key=nearness)
     raise InputError(f"No rule makes `{target}`. Did you mean `{nearest}`?")
 
 

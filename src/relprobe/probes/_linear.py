@@ -29,7 +29,7 @@ def standardise(features: Array) -> tuple[Array, Scaling]:
         chunk = centred[start : start + _CHUNK]
         squares += np.einsum("ij,ij->j", chunk, chunk)
     deviation = np.sqrt(squares / len(centred))
-    varies = deviation > 1e-5 * np.abs(mean)
+    varies = deviation > np.maximum(1e-5 * np.abs(mean), 1e-7 * deviation.max())
     scale = np.divide(1, deviation, out=np.zeros_like(deviation), where=varies).astype(np.float32)
     centred *= scale
     return centred, Scaling(mean, scale)

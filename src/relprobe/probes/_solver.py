@@ -62,15 +62,16 @@ class Spectrum(NamedTuple):
         """Multiplication by the inverse of the approximate Hessian at these predictions."""
         xp = namespace(probs)
         curvature = (xp.diag(probs.sum(axis=0)) - probs.T @ probs) / len(probs)
-        bends, axes = xp.linalg.eigh(curvature)
+        # The softmax ignores a shift of all logits. Without a bend there, rounding would be chased.
+        bends, axes = xp.linalg.eigh(curvature + 1 / len(curvature))
         bends = xp.clip(bends, 1e-10, None)
         outside = 1 / (self.rest * bends + penalty)
         inside = 1 / (self.variances[:, None] * bends + penalty) - outside
 
         def apply(gradient: Any) -> Any:
             turned = gradient @ axes
-            along = self.directions.T @ _single(turned[:-1])
-            turned[:-1] = turned[:-1] * outside + self.directions @ _single(along * inside)
+            along = self.directions.T @ turned[:-1]
+            turned[:-1] = turned[:-1] * outside + self.directions @ (along * inside)
             turned[-1] /= bends
             return turned @ axes.T
 
@@ -87,7 +88,7 @@ def spectrum(design: Design, rank: int, device: str | None) -> Spectrum:
     factor = sample.transposed_times(_orthonormal(sample.times(basis)))
     directions, variances = _principal(factor)
     variances = variances / rows
-    return Spectrum(_single(directions), variances, float(variances.min()) if len(variances) else 0)
+    return Spectrum(directions, variances, float(variances.min()) if len(variances) else 0)
 
 
 def _principal(matrix: Any) -> tuple[Any, Any]:
@@ -204,6 +205,7 @@ def fit_path(
 
     The path starts at the constant predictor, an infinite penalty, and each fit starts at the last.
     """
+    probs = probs / probs.sum(axis=1, keepdims=True, dtype=np.float64)  # or there is no minimum
     targets, shape = to_device(probs, device), spectrum(design, rank, device)
     fitting, validation = design[:n_fit], design[n_fit:]
 

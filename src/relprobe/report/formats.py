@@ -62,12 +62,12 @@ def as_csv(rows: pl.DataFrame) -> str:
     """A text that a spreadsheet would take for a formula gets an apostrophe before it."""
     guarded = rows.with_columns(pl.col(pl.String).str.replace(_FORMULA, "'${1}"))
     # Where the list separator is a semicolon, a spreadsheet starts a cell at one, even in quotes.
-    inner = pl.col(pl.String).str.replace_all(r"([;\t\n\r])(\s*[=+\-@])", "${1}'${2}")
+    inner = pl.col(pl.String).str.replace_all(r"([;\t\n\r][^\S\t\n\r]*)([=+\-@])", "${1}'${2}")
     return guarded.with_columns(inner).write_csv()
 
 
 def _markdown(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", text).replace("\n", r"\\n")
+    return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", text).replace("\n", r"\n")
 
 
 def as_markdown(table: Table) -> str:
