@@ -10,8 +10,8 @@ rule read_texts:
         cells.CENSUS,
     log:
         cells.log_of(cells.TEXTS),
-    localrule: True
     retries: 0
+    localrule: True
     resources:
         **ON_CPU,
     params:
@@ -29,8 +29,8 @@ rule split_contexts:
         cells.CONTEXTS,
     log:
         cells.log_of(cells.CONTEXTS),
-    localrule: True
     retries: 0
+    localrule: True
     resources:
         **ON_CPU,
     params:

@@ -34,8 +34,8 @@ rule preflight:
     """Show those trials, before any time is spent on the study itself."""
     input:
         expand(cells.PREFLIGHT, study=STUDY, model=grid.study(STUDY).models),
-    localrule: True
     retries: 0
+    localrule: True
     params:
         spec=lambda _, input: json.dumps({"trials": list(input)}),
     shell:

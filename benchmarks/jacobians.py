@@ -1,0 +1,10 @@
+"""Time and memory of LRE's Jacobians for all layers of SmolLM2-135M, on 8 contexts."""
+
+import tempfile
+
+from measure import snakemake
+
+with tempfile.TemporaryDirectory() as folder:
+    snakemake(folder, "seed: 0", "results/models/smollm2-135m.json")
+    target = "results/jacobians/smollm2-135m/starter-languages/language/plain/samples-8.npz"
+    print(snakemake(folder, "seed: 0", target))

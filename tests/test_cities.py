@@ -1,0 +1,29 @@
+"""A real model on real statements: SmolLM2-360M is right about cities with probabilities near ½."""
+
+import polars as pl
+import pytest
+from project import PAPER_DATA, Project, needs_paper_data
+
+CONFIG = """
+datasets:
+  cities: {files: ["%s"], text: statement, label: label, group: city, limit: 600}
+queries:
+  cities:
+    true-false:
+      prompt: Is the statement true or false? Answer with True or False.
+      cue: "Answer:"
+      answers: {1: "True", 0: "False"}
+    nonsense: {extends: true-false, answers: {1: zebra, 0: violin}}
+studies:
+  cities: {models: [smollm2-360m], pairs: {cities: [cities]}, layers: [1, 8, 16, 24, 32]}
+"""
+
+
+@pytest.mark.slow
+@needs_paper_data
+def test_a_high_css_is_no_collapse_and_nonsense_is_unanswered(tmp_path):
+    project = Project(tmp_path, CONFIG % (PAPER_DATA / "truth" / "cities.csv"))
+    project.run(target := "results/studies/cities/verdicts.csv", options=["-j4"])
+    real, nonsense = pl.read_csv(tmp_path / target).to_dicts()
+    assert real["css"] > 0.9 and real["verdict"] in ("weak", "strong")
+    assert nonsense["verdict"] == "unanswered"
