@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import yaml
 from project import ROOT, Project
 from reference import Reference
 
@@ -270,3 +272,19 @@ def test_a_file_of_a_later_format_is_refused(tmp_path):
     (tmp_path / "cell.json").write_text('{"format": 99}')
     with pytest.raises(InputError, match="has format 99: upgrade"):
         store.read_json(tmp_path / "cell.json")
+
+
+def test_the_probe_that_the_docs_add_appears_in_the_table_and_the_report(copy_of_study, tmp_path):
+    page = (ROOT / "docs/architecture.md").read_text("utf-8")
+    code, line = (
+        re.search(f"```{kind}\n(.*?)```", page, re.DOTALL)[1] for kind in ("python", "yaml")
+    )
+    shutil.copytree(ROOT / "src", tmp_path / "src")
+    shutil.copy(ROOT / "config.yaml", tmp_path)
+    (tmp_path / "src/relprobe/probes/centroid.py").write_text(code)
+    copy_of_study.config["methods"] = yaml.safe_load(line)
+    copy_of_study.config["studies"]["mine"]["methods"] = ["centroid"]
+    copy_of_study.run(env={"PYTHONPATH": str(tmp_path / "src")})
+    folder = copy_of_study.folder / "results/studies/mine"
+    assert pl.read_csv(folder / "tables/table-2.csv")["method"].to_list() == ["centroid"] * 2
+    assert "</svg> centroid" in (folder / "report.html").read_text("utf-8")

@@ -39,10 +39,7 @@ def _cases(
             panel = axes[block * len(metrics) + row, column]
             panel.set_visible(True)
             more = draw(panel, question, method, metric)
-            title = (
-                f"{question.model}, {question.dataset}",
-                f"{question.paraphrase}, {method}{more}",
-            )
+            title = question.model, "/".join(dict.fromkeys(question[1:])), method + more
             panel.set_title("" if row else panels.wrapped(*title, width=32))
             panel.set_ylabel("" if column else heading(metric))
     return figure

@@ -57,7 +57,8 @@ def methods(results: Results) -> Figure:
             for question in asked:
                 if len(rows := of(results.metrics, question).filter(method=method)):
                     other = "" if question == asked[0] else f" ({question.paraphrase})"
-                    yield method + other, rows, style
+                    level = style._replace(marker="", dashed=True)
+                    yield method + other, rows, level if rows["layer"].has_nulls() else style
                     break
 
     return _by_layer(results, METRICS, lines, one_legend=True)

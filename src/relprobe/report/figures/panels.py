@@ -49,7 +49,7 @@ def curve(axes: Axes, rows: pl.DataFrame, metric: str, style: Style, x: str = "l
     values, low, high = (rows[metric + end].to_numpy() for end in ("", "_low", "_high"))
     band: dict[str, Any] = {"color": style.colour, "alpha": 0.15, "linewidth": 0}
     if rows[x].has_nulls():
-        axes.axhline(values[0], color=style.colour, linestyle=":", linewidth=1.1)
+        axes.axhline(values[0], **_look(style), linewidth=1.1)
         axes.axhspan(low[0], high[0], **band)
         return True
     places = rows[x].to_numpy()
