@@ -15,7 +15,8 @@ rule fit:
     shell: "sleep 2; touch {output}"
 """
 MANY_OUTPUTS = EACH.replace('output: "out/{a}-{b}"', 'output: expand("out/{{a}}-{b}", b=range(12))')
-GROUPS = "--groups fit=fits --group-components fits=12 --resources turn=1 --set-resource-scopes turn=local"
+GROUPS = "--groups fit=fits --group-components fits=12"
+GROUPS += " --resources turn=1 --set-resource-scopes turn=local"
 WAYS = {
     "a job each": (EACH, ""),
     "a job array": (EACH, "--slurm-array-jobs fit"),

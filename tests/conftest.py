@@ -90,5 +90,6 @@ def study(tmp_path_factory):
 
 @pytest.fixture
 def copy_of_study(study, tmp_path):
-    shutil.copytree(study.folder, tmp_path / "copy")
+    """As a user would take results home: without Snakemake's own folder."""
+    shutil.copytree(study.folder, tmp_path / "copy", ignore=lambda *_: [".snakemake"])
     return Project(tmp_path / "copy", deepcopy(study.config))

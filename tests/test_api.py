@@ -43,6 +43,16 @@ def test_loading(study):
         relprobe.load_metrics("other", study.folder)
 
 
+def test_new_texts_are_never_paired_with_old_vectors(copy_of_study):
+    path = copy_of_study.folder / "my texts.csv"
+    pl.read_csv(path).reverse().write_csv(path)
+    copy_of_study.run("results/contexts/d.parquet")
+    with pytest.raises(InputError, match="older than"):
+        relprobe.load_activations(MODEL, "d", 1, copy_of_study.folder)
+    with pytest.raises(InputError, match="older than"):
+        relprobe.load_answers(MODEL, "d", "q", "chat", copy_of_study.folder)
+
+
 def test_a_fit_on_arrays():
     features, probs = planted()
     probe = relprobe.fit_probe(features[:500], probs[:500], labels=["a", "b", "c"])

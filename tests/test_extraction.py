@@ -123,6 +123,14 @@ def test_low_precision_is_near_float32_and_repeatable(name, precision, model_of)
     np.testing.assert_array_equal(probs, ask(rough, CHAT, TEXTS)[0])
 
 
+def test_bfloat16_does_not_round_the_answers_logits(model_of):
+    model = model_of("llama", "bfloat16")
+    ids, last = model.padded([[1, 50, 60]]), torch.tensor([[2]])
+    logits = model.logits(ids, last, exact=[70, 80])[0, 0]
+    assert (logits != logits.bfloat16()).nonzero().ravel().tolist() == [70, 80]
+    torch.testing.assert_close(logits, model.logits(ids, last)[0, 0], atol=0.02, rtol=0)
+
+
 def test_a_batch_that_runs_out_of_memory_is_halved(model_of, caplog):
     model = model_of("llama", batch_tokens=4_096)
     expected = ask(model, CHAT, TEXTS)[0]

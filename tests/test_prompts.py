@@ -124,6 +124,11 @@ def test_answers_that_share_a_first_token_are_refused_with_the_way_out(smollm):
     assert found == {"y": [" New", " York"], "d": [" New", " Delhi"]}
 
 
+def test_an_answer_whose_first_token_is_a_space_is_refused(smollm):
+    with pytest.raises(InputError, match="`1` is a bare space"):
+        prompter(smollm, {"a": "none", "b": "1"})
+
+
 def test_an_answer_that_merges_with_the_cue_is_refused(smollm):
     with pytest.raises(InputError, match="merges with the prompt's last token"):
         prompter(smollm, prompt="Which?", cue="Answer: ")

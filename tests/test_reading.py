@@ -70,6 +70,8 @@ FORMS = {
     "headers.csv": delimited([(" Text ", "MOOD"), *ROWS]),
     "labels.csv": delimited([HEADER, *ROWS[:-2], (ROWS[-2][0], " pos"), (ROWS[-1][0], "POS ")]),
     "more columns.csv": delimited([("", *HEADER, ""), *((i, *r, "") for i, r in enumerate(ROWS))]),
+    "comma in a name.tsv": delimited([(*HEADER, "a, b"), *((*r, 1) for r in ROWS)], delimiter="\t"),
+    "closing delimiter.csv": delimited([HEADER, *((*row, "") for row in ROWS)]),
     "pasted.csv": delimited([HEADER, *ROWS[:9], HEADER, *ROWS[9:]]),
     "no final newline.csv": delimited().rstrip(),
     "lines.jsonl": "\ufeff" + "\r\n\r\n".join(json.dumps(r, ensure_ascii=False) for r in RECORDS),
@@ -102,6 +104,7 @@ NUMBERED = [(f"Sentence {i}.", i % 2) for i in range(24)]
     [
         ("a.xlsx", workbook([HEADER, *NUMBERED])),
         ("a.jsonl", "\n".join(json.dumps({"text": t, "mood": n}) for t, n in NUMBERED)),
+        ("b.jsonl", "\n".join(json.dumps({"text": t, "mood": float(n)}) for t, n in NUMBERED)),
         ("a.parquet", parquet(pl.DataFrame(NUMBERED, {"text": str, "mood": float}, orient="row"))),
     ],
     ids=lambda value: value[:9],
@@ -142,6 +145,24 @@ def test_an_ambiguous_file_names_the_place_and_the_setting(
     assert build(name, content, **setting)[0]["text"][-1] == last_text
 
 
+def test_a_text_file_with_a_header_is_a_table(build):
+    content = delimited([("sentence", "n"), *NUMBERED], delimiter="\t")
+    table, _ = build("a.txt", content, text="sentence", label=None)
+    assert table["text"].to_list() == [text for text, _ in NUMBERED]
+
+
+def test_a_value_is_not_taken_for_the_header(build):
+    content = delimited([("sentence", "kind"), ("Hi.", "speech"), ("Yo.", "text"), *NUMBERED])
+    with pytest.raises(InputError, match=r"under the header sentence, kind.*skip_rows"):
+        build("a.csv", content, label=None)
+
+
+def test_empty_and_few_groups_are_warned_of(build):
+    rows = [("text", "doc"), *((f"t{i}", i // 10 if i > 6 else "") for i in range(300))]
+    few, empty = build("a.csv", delimited(rows), label=None, group="doc")[1]["warnings"]
+    assert "37 groups of rows are few" in few and "7 rows have an empty `group`" in empty
+
+
 def test_formulas(tmp_path):
     def read(**reading):
         return [text for (text,) in read_rows(tmp_path / "a.xlsx", ["text"], Reading(**reading))]
@@ -171,6 +192,8 @@ def test_formulas(tmp_path):
         ("a.csv", delimited() + "one, two,Pos\n", "line 31: the row has 3 fields"),
         ("a.csv", delimited() + "Total 28\n", "line 31: the row has 1 fields"),
         ("a.csv", delimited() + '"never closed,Pos\nnext,Pos\n', "line 31.*quote: none"),
+        ("a.csv", delimited() + '"Is 6,Pos\nhello, world,NA\nIs 5",Pos\n', "31 to 33 into one row"),
+        ("a.csv", delimited() + "hello, world,\n", "line 31: the row has 3 fields"),
         ("a.csv", "", "no column `text`"),
         ("a.csv", delimited([HEADER, *ROWS[:19]]), "Only 19 rows .* at least 20"),
         ("a.jsonl", '{"text": "a", "mood": 1}\n{text}', "line 2 is not JSON"),
@@ -180,7 +203,7 @@ def test_formulas(tmp_path):
         ("a.parquet", "text,mood", "cannot be read"),
         ("a.xls", "", "save it as"),
     ],
-    ids=range(14),
+    ids=range(16),
 )
 def test_a_broken_file_is_named(name, content, message, build):
     with pytest.raises(InputError, match=message):
@@ -191,7 +214,7 @@ def test_every_dropped_row_is_counted_and_small_sets_are_warned_of(build):
     rows = [HEADER, *NUMBERED, ("x" * 251, 0), (" " + "é" * 250, "rare"), ("", 1), ("no label", "")]
     table, census = build("a.csv", delimited(rows))
     assert (census["read"], len(table)) == (28, 26)
-    assert census["dropped"] == {"empty": 1, "too_long": 1, "over_limit": 0}
+    assert census["dropped"] == {"empty": 1, "too_long": 1, "by_preparation": 0, "over_limit": 0}
     few, rare, unlabelled = census["warnings"]
     assert "26 rows are few" in few and "too few rows to probe: rare (1)" in rare
     assert "1 rows have no label" in unlabelled

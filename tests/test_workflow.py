@@ -150,6 +150,27 @@ def test_an_edited_file_reruns_all_that_stems_from_it(copy_of_study, tmp_path):
     assert "fetch_model" not in plan
 
 
+def test_new_weights_in_a_folder_rerun_the_model_even_after_a_partial_run(copy_of_study):
+    os.utime(copy_of_study.folder / "weights/model.safetensors")
+    copy_of_study.run(f"results/models/{MODEL}.json")
+    assert set(copy_of_study.plan()) >= RUNS_THE_MODEL
+
+
+def test_transfer_never_tests_on_a_text_that_it_was_trained_on(copy_of_study):
+    copy_of_study.config["datasets"]["e"] = {"extends": "d", "limit": 50}
+    del copy_of_study.config["queries"]["q"]["chat"]
+    study = {"models": [MODEL], "pairs": {"d": ["q"], "e": ["q"]}, "layers": [1]}
+    copy_of_study.config["studies"]["mine"] = study
+    copy_of_study.run(target := "results/studies/mine/transfer.parquet")
+    (row,) = read(copy_of_study, target).filter(source_dataset="d", dataset="e").to_dicts()
+    trained, tested = (
+        set(read(copy_of_study, f"results/contexts/{name}.parquet").filter(split=part)["text"])
+        for name, part in (("d", "train"), ("e", "test"))
+    )
+    assert (row["n_test"], row["n_seen"]) == (len(tested - trained), len(tested & trained))
+    assert row["n_seen"] > 0
+
+
 def test_three_shards_give_the_same_cell_and_leave_no_part_behind(study, copy_of_study):
     copy_of_study.config["datasets"]["d"]["shards"] = 3
     copy_of_study.run(CELL)

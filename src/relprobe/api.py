@@ -45,9 +45,9 @@ def load_activations(
     depth = store.read_provenance(first)["model"]["depth"]
     if layer not in range(depth + 1):
         raise InputError(f"There is no layer {layer}: `{model}` has layers 0 to {depth}.")
-    contexts = store.read_table(_built(folder, cells.CONTEXTS.format(dataset=dataset)))
-    ids = contexts["id"].to_numpy()
-    return contexts, store.read_vectors(store.parts(first), f"layer_{layer}", ids)
+    source = _built(folder, cells.CONTEXTS.format(dataset=dataset))
+    contexts, parts = store.read_table(source), store.parts(first, source)
+    return contexts, store.read_vectors(parts, f"layer_{layer}", contexts["id"].to_numpy())
 
 
 def load_answers(
@@ -57,7 +57,8 @@ def load_answers(
     question = cells.Question(model, dataset, query, paraphrase)
     first = _built(folder, question.path(cells.ANSWERS, part=0))
     labels = store.read_provenance(first)["labels"]
-    answers = pl.concat(map(store.read_table, store.parts(first)))
+    parts = store.parts(first, _built(folder, question.path(cells.TEXTS)))
+    answers = pl.concat(map(store.read_table, parts))
     return labels, np.column_stack([answers[f"p_{label}"] for label in labels])
 
 

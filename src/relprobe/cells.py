@@ -34,6 +34,7 @@ REPORT = "results/studies/{study}/report.html"
 PREFLIGHT = "results/preflight/{study}/{model}.json"
 
 LOGS = "results/logs"
+RECORDS = "results/records"
 
 TABLE_FORMATS = ("csv", "md", "tex")
 FIGURE_FORMATS = ("png", "pdf")

@@ -18,14 +18,12 @@ class Rows:
     """`contexts` names the table to join: with the split or, for `cells.TEXTS`, without."""
 
     def __init__(self, question: Question, contexts: str = cells.CONTEXTS) -> None:
-        self.question = question
-        self.table = store.read_table(question.path(contexts))
-        parts = store.parts(question.path(cells.ANSWERS, part=0))
+        self.question, self._contexts = question, question.path(contexts)
+        self.table = store.read_table(self._contexts)
+        parts = store.parts(question.path(cells.ANSWERS, part=0), self._contexts)
         self.provenance = store.read_provenance(parts[0])
         self.labels: list[str] = self.provenance["labels"]
         answers = pl.concat(map(store.read_table, parts))
-        if not answers["id"].equals(self.table["id"]):
-            raise InputError(f"{parts[0].parent} was made from other contexts: delete that folder.")
 
         probs = np.column_stack([answers[f"p_{label}"] for label in self.labels]).astype(np.float64)
         index = {fold(label): i for i, label in enumerate(self.labels)}
@@ -61,7 +59,7 @@ class Rows:
         return self.table["text"].gather(np.searchsorted(self.all.ids, rows.ids)).to_numpy()
 
     def representations(self, rows: Answered, layer: int) -> Array:
-        parts = store.parts(self.question.path(cells.ACTIVATIONS, part=0))
+        parts = store.parts(self.question.path(cells.ACTIVATIONS, part=0), self._contexts)
         return store.read_vectors(parts, f"layer_{layer}", rows.ids)
 
     def predictions(self, cell: Cell) -> Array:

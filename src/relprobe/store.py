@@ -149,10 +149,14 @@ def read_vectors(paths: list[Path], name: str, ids: Array) -> Array:
     return vectors
 
 
-def parts(first: Location) -> list[Path]:
-    """All the parts of a sharded store, given the path of part 0."""
-    shards = read_provenance(first)["shards"]
-    return [Path(first).with_name(f"part-{part}.parquet") for part in range(shards)]
+def parts(first: Location, contexts: Location) -> list[Path]:
+    """All the parts of a sharded store, given part 0, if they were made from these contexts."""
+    made, data = read_provenance(first), read_provenance(contexts)["data"]
+    paths = [Path(first).with_name(f"part-{part}.parquet") for part in range(made["shards"])]
+    for path in paths:
+        if not path.exists() or read_provenance(path)["data"] != data:
+            raise InputError(f"{path} is missing or older than {contexts}: run snakemake for it.")
+    return paths
 
 
 def remove_other_shardings(folder: Path, shards: int) -> None:

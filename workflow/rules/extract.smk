@@ -45,6 +45,7 @@ rule extract_answers:
         cells.ANSWERS,
     log:
         cells.log_of(cells.ANSWERS),
+    priority: 1  # A mistake in the answers should show before the activations take their time.
     threads: MODEL_THREADS
     resources:
         **ON_GPU,

@@ -34,15 +34,23 @@ def find_columns(path: Path, header: Sequence[str], wanted: Sequence[str]) -> li
     return positions
 
 
-def likeliest_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> int:
+def likeliest_header(path: Path, rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> int:
     """The first row with every wanted name or, for an error to quote, the nearest row."""
 
     def fit(index: int) -> tuple[int, int]:
         found = sum(has_columns(rows[index], [name]) for name in wanted)
-        filled = sum(bool(cell.strip()) for cell in rows[index])
-        return found, min(filled, 2)
+        return found, min(filled[index], 2)
 
-    return max(range(len(rows)), key=fit)
+    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+    best = max(range(len(rows)), key=fit)
+    # One name alone can be a value by chance, in a file whose real header lacks it.
+    if len(wanted) == 1 and best and filled[best - 1] >= filled[best] > 1:
+        raise InputError(
+            f"{path} has `{wanted[0]}` only below rows that look like data, under the header "
+            f"{listing(next(filter(any, rows)))}. Name the right column with `text` or, if those "
+            "rows are a title, set `skip_rows` to the number of lines above the header."
+        )
+    return best
 
 
 def pick(rows: Iterable[Sequence[str]], header: Sequence[str], at: list[int]) -> Iterator[Row]:

@@ -1,6 +1,7 @@
 """What the shipped data sets need beyond the general keys.
 
-A preparation reads one file, and yields rows of text, label and group.
+A preparation reads one file, and yields rows of text, label and group. A row that it leaves out has
+no text, so that it is still counted.
 """
 
 import json
@@ -10,10 +11,12 @@ from pathlib import Path
 from zipfile import ZipFile
 
 from relprobe.config import Dataset, Reading
-from relprobe.contexts.columns import Row
 from relprobe.contexts.read import read_rows
+from relprobe.errors import InputError
 
 TENSE_ROWS = 13_316
+
+Row = tuple[str | None, str, str]
 
 
 def general(path: Path, dataset: Dataset, reading: Reading) -> Iterator[Row]:
@@ -22,28 +25,39 @@ def general(path: Path, dataset: Dataset, reading: Reading) -> Iterator[Row]:
         yield row[0], row[1] if dataset.label else "", row[-1] if dataset.group else ""
 
 
+def _expect(suffix: str, path: Path, dataset: Dataset) -> None:
+    if path.suffix != suffix:
+        raise InputError(
+            f"{path} is not the {suffix} file that `prepare: {dataset.prepare}` is for. For a file "
+            "of your own, set `prepare: null`."
+        )
+
+
 def tense(path: Path, dataset: Dataset, reading: Reading) -> Iterator[Row]:
     """The zipped workbook holds two versions of the set. The second has the paper's shares."""
     from relprobe.contexts.workbook import read_workbook
 
+    _expect(".zip", path, dataset)
     with ZipFile(path) as archive:
         content = archive.read(archive.namelist()[0])
     rows = list(read_workbook(path, content, [dataset.text, dataset.label or "Labels"], reading))
-    return ((text, label, "") for text, label in rows[-TENSE_ROWS:])
+    first = len(rows) - TENSE_ROWS
+    return ((text if i >= first else None, label, "") for i, (text, label) in enumerate(rows))
 
 
 def truth(path: Path, dataset: Dataset, reading: Reading) -> Iterator[Row]:
     """Group near pairs: one city in two countries, and two numbers in both orders."""
     for text, label, group in general(path, dataset, reading):
-        if city := re.fullmatch(r"The city of (.+?) is in .+", text):
+        if city := re.fullmatch(r"The city of (.+?) is in .+", str(text)):
             group = city[1]
-        elif numbers := re.fullmatch(r"([\w-]+) is larger than ([\w-]+)\.", text.lower()):
+        elif numbers := re.fullmatch(r"([\w-]+) is larger than ([\w-]+)\.", str(text).lower()):
             group = " ".join(sorted(numbers.groups()))
         yield text, label, group
 
 
 def relations(path: Path, dataset: Dataset, reading: Reading) -> Iterator[Row]:
     """Subjects and objects of Hernandez et al., in which some escapes are escaped once more."""
+    _expect(".json", path, dataset)
     text = re.sub(r"\\(\\u[0-9a-f]{4})", r"\1", path.read_text("utf-8"))
     return ((sample["subject"], sample["object"], "") for sample in json.loads(text)["samples"])
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from relprobe.config import Reading
 from relprobe.contexts.columns import Row, find_columns, has_columns
-from relprobe.contexts.delimited import read_delimited
+from relprobe.contexts.delimited import is_header, read_delimited
 from relprobe.errors import InputError
 
 
@@ -17,11 +17,12 @@ def read_rows(path: Path, wanted: Sequence[str], reading: Reading) -> Iterator[R
     match path.suffix.lower():
         case ".csv" | ".tsv" | ".tab":
             return read_delimited(path, read_lines(path, reading), wanted, reading)
-        case ".txt" | ".text" if len(wanted) > 1 or reading.delimiter:
-            return read_delimited(path, read_lines(path, reading), wanted, reading)
         case ".txt" | ".text":
-            lines = read_lines(path, reading)[reading.skip_rows :]
-            return ((line,) for line in lines if line.strip())
+            lines = read_lines(path, reading)
+            filled = [line for line in lines[reading.skip_rows :] if line.strip()]
+            if len(wanted) > 1 or reading.delimiter or is_header([*filled, ""][0], wanted):
+                return read_delimited(path, lines, wanted, reading)
+            return ((line,) for line in filled)
         case ".jsonl" | ".ndjson":
             return _json_lines(path, wanted, reading)
         case ".parquet" | ".pq":
@@ -52,7 +53,11 @@ def read_lines(path: Path, reading: Reading) -> list[str]:
 
 
 def _json_lines(path: Path, wanted: Sequence[str], reading: Reading) -> Iterator[Row]:
-    decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None).decode
+    decode = json.JSONDecoder(
+        parse_int=str,
+        parse_float=lambda number: number.removesuffix(".0"),  # as for Parquet, below
+        parse_constant=lambda _: None,
+    ).decode
     layouts: dict[Row, list[str | None]] = {}
     for number, line in enumerate(read_lines(path, reading), 1):
         if number <= (reading.skip_rows or 0) or not line.strip():

@@ -44,7 +44,8 @@ def split(texts: pl.DataFrame, seed: int) -> pl.DataFrame:
     test = choose(groups, strata, TEST_SHARE, rng)
     validation = np.zeros_like(test)
     validation[~test] = choose(groups[~test], strata[~test], VALIDATION_SHARE, rng)
-    if min(len(np.unique(groups[part])) for part in (test, validation, ~test & ~validation)) < 2:
+    tested, *others = (len(np.unique(groups[p])) for p in (test, validation, ~test & ~validation))
+    if tested < 3 or min(others) < 2:
         raise InputError(
             f"The {len(texts):,} rows form {len(np.unique(groups)):,} groups, too few or too "
             "uneven to split. Equal texts, and rows with one value of `group`, stay together: "

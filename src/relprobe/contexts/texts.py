@@ -14,7 +14,7 @@ from relprobe.contexts.split import choose, codes
 from relprobe.errors import InputError, listing
 
 MIN_ROWS = 20
-FEW_ROWS = 150  # Below this the test part has under 30 rows.
+FEW_GROUPS = 150  # Below this the test part has under 30, too few for a bootstrap.
 FEW_PER_CLASS = 5  # Below this a class cannot have a row in each part.
 MAX_ROWS = 2_000_000
 MAX_ROWS_READ = 5_000_000
@@ -26,7 +26,8 @@ def build_texts(dataset: Dataset, paths: list[Path]) -> tuple[pl.DataFrame, dict
     read = _read(dataset, paths)
     filled = read.filter(pl.col("text") != "")
     short = filled.filter(pl.col("text").str.len_chars() <= dataset.max_chars)
-    dropped = {"empty": len(read) - len(filled), "too_long": len(filled) - len(short)}
+    dropped = {"empty": (read["text"] == "").sum(), "too_long": len(filled) - len(short)}
+    dropped["by_preparation"] = read["text"].null_count()
     _check_size(min(len(short), dataset.limit or len(short)), len(read), dropped, dataset)
 
     texts = short.with_columns(label=_commonest_spelling(short["label"]), group=_groups(short))
@@ -44,6 +45,7 @@ def build_texts(dataset: Dataset, paths: list[Path]) -> tuple[pl.DataFrame, dict
         "rows": len(texts),
         "dropped": dropped,
         "groups": texts["group"].n_unique(),
+        "ungrouped": (short["group"] == "").sum() if dataset.group else 0,
         "classes": dict(counts.iter_rows()),
         "unlabelled": texts["label"].null_count() if len(counts) else 0,
         "chars": {"min": lengths.min(), "mean": lengths.mean(), "max": lengths.max()},
@@ -75,7 +77,7 @@ def _read(dataset: Dataset, paths: list[Path]) -> pl.DataFrame:
     )
 
 
-def _check_size(rows: int, read: int, dropped: dict[str, int], dataset: Dataset) -> None:
+def _check_size(rows: int, read: int, dropped: dict[str, Any], dataset: Dataset) -> None:
     if rows < MIN_ROWS:
         limit = f", and `limit` is {dataset.limit}" if dataset.limit else ""
         raise InputError(
@@ -112,10 +114,16 @@ def _groups(rows: pl.DataFrame) -> pl.Series:
 
 def _warnings(census: dict[str, Any]) -> list[str]:
     warnings = []
-    if census["rows"] < FEW_ROWS:
+    if (groups := census["groups"]) < FEW_GROUPS:
+        what = "rows" if groups == census["rows"] else "groups of rows"
         warnings.append(
-            f"{census['rows']} rows are few: the test part has about {census['rows'] // 5}, "
-            "so expect wide intervals."
+            f"{groups} {what} are few: with about {round(groups / 5)} in the test part, even the "
+            "intervals understate the doubt."
+        )
+    if census["ungrouped"]:
+        warnings.append(
+            f"{census['ungrouped']:,} rows have an empty `group`, and may land on either side of "
+            "the split. Merged cells give their value to the first row only."
         )
     if rare := [f"{name} ({n})" for name, n in census["classes"].items() if n < FEW_PER_CLASS]:
         warnings.append(f"Classes with too few rows to probe: {listing(rare)}.")

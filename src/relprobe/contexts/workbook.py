@@ -37,7 +37,8 @@ def read_workbook(
         raise InputError(f"{path} is not an Excel workbook: save it as .xlsx or .csv.") from None
 
     headers = {
-        sheet.title: _header(sheet, wanted, reading.skip_rows or 0) for sheet in typed.worksheets
+        sheet.title: _header(path, sheet, wanted, reading.skip_rows or 0)
+        for sheet in typed.worksheets
     }
     name = _sheet(path, {name: header for name, (_, header) in headers.items()}, wanted, reading)
     line, header = headers[name]
@@ -61,9 +62,9 @@ def _cells(sheet: Any, skip: int) -> Iterator[Any]:
     return islice(sheet.iter_rows(), skip, None)
 
 
-def _header(sheet: Any, wanted: Sequence[str], skip: int) -> tuple[int, list[str]]:
+def _header(path: Path, sheet: Any, wanted: Sequence[str], skip: int) -> tuple[int, list[str]]:
     top = [[_shown(cell) for cell in row] for row in islice(_cells(sheet, skip), HEADER_SEARCH)]
-    found = likeliest_header(top or [[]], wanted)
+    found = likeliest_header(path, top or [[]], wanted)
     return skip + found, top[found] if top else []
 
 

@@ -1,5 +1,7 @@
 """The jobs that make a data set's contexts."""
 
+import hashlib
+import json
 import logging
 
 from relprobe import cells, store
@@ -21,7 +23,8 @@ def texts(spec: Spec) -> None:
     except InputError as error:
         raise InputError(f"datasets.{name}: {error}") from None
     checksums = {file.path: sha for file, sha in zip(dataset.files, spec["sha256"], strict=True)}
-    provenance = {"data": {"name": name, "sha256": checksums, "limit": dataset.limit}}
+    digest = hashlib.sha256(json.dumps([spec["entry"], spec["sha256"]]).encode()).hexdigest()
+    provenance = {"data": {"name": name, "sha256": checksums, "digest": digest}}
     store.write_table(cells.TEXTS.format(**spec), table, provenance)
     store.write_json(cells.CENSUS.format(**spec), census, provenance)
     log.info("%s: %s", name, describe(census))

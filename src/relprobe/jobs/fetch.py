@@ -7,7 +7,8 @@ from relprobe.lm import hub
 
 def model(spec: Spec) -> None:
     values = {"source": spec["source"], "revision": hub.fetch(spec["source"], spec["revision"])}
-    store.write_json(cells.MODEL.format(**spec), values, {"asked_for": spec["revision"]})
+    # Snakemake passes over a new file with the old content, so new weights must show here.
+    store.write_json(cells.MODEL.format(**spec), values, {"asked_for": spec})
 
 
 def shape(spec: Spec) -> None:

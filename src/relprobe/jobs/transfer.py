@@ -17,13 +17,14 @@ from relprobe.scores import probe_statistics
 
 
 def _scores(source: Rows, target: Rows, layer: int, features: np.ndarray) -> store.Record:
-    """The source's probe on those of the target's test rows whose text it was not trained on.
+    """The source's probe on the target's test groups with no text that it was trained on.
 
     The control is the target's constant predictor, through `kl_explained`.
     """
     probe = Cell(source.question, "klrp", layer)
     trained_on = source.table.filter(split="train")["text"]
-    unseen = ~target.table.filter(split="test")["text"].is_in(trained_on.implode()).to_numpy()
+    seen = pl.col("text").is_in(trained_on.implode()).any().over("group")
+    unseen = ~target.table.filter(split="test").select(seen).to_series().to_numpy()
     index = {fold(label): i for i, label in enumerate(source.labels)}
     weights = store.read_arrays(probe.probe, ["weight", "bias"])[0]
     predicted = klrp.predict(weights, features[unseen])[:, [index[fold(x)] for x in target.labels]]

@@ -48,6 +48,7 @@ class Scorer:
     def __init__(self, model: LanguageModel, answers: list[list[int]]) -> None:
         self.model, self.answers = model, answers
         self.longest = max(map(len, answers))
+        self._tokens = sorted({token for answer in answers for token in answer})
         members: dict[tuple[int, ...], list[int]] = {}
         for index, answer in enumerate(answers):
             members.setdefault(tuple(answer[:-1]), []).append(index)
@@ -95,7 +96,8 @@ class Scorer:
         positions = (batch.last + torch.arange(1 - reach, 1, device=batch.last.device)).clamp(min=0)
         taps = {edit.layer: partial(edit.tap, list(prompts), batch.start)} if edit else {}
         with self.model.tapped(taps):
-            log_probs = self.model.logits(batch.ids, positions, batch.prefix).log_softmax(dim=-1)
+            logits = self.model.logits(batch.ids, positions, batch.prefix, self._tokens)
+        log_probs = logits.log_softmax(dim=-1)
 
         scores = log_probs.new_zeros(len(stems), len(self.answers))
         for stem in set(stems):

@@ -94,13 +94,31 @@ class LanguageModel:
         with self.tapped(taps), self.tapped({self.depth: stop}), suppress(_Enough):
             self._call(ids, prefix)
 
-    def logits(self, ids: Tensor, positions: Tensor, prefix: Any = None) -> Tensor:
-        """The next-token logits at some positions of each row, in float32."""
+    def logits(
+        self, ids: Tensor, positions: Tensor, prefix: Any = None, exact: Sequence[int] = ()
+    ) -> Tensor:
+        """The next-token logits at some positions of each row, in float32.
+
+        bfloat16 rounds logits near 20 to eighths, so that answers would tie and the first listed
+        would win. The head's product is therefore redone in float32 for the tokens in `exact`.
+        """
 
         def narrow(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
             return at_positions(inputs[0], positions)
 
-        with self.network.get_output_embeddings().register_forward_pre_hook(narrow):
+        def refine(head: nn.Linear, inputs: tuple[Tensor, ...], rounded: Tensor) -> Tensor:
+            if rounded.dtype == torch.float32 or head.weight.is_meta:  # meta: off the GPU
+                return rounded
+            tokens, logits = list(exact), rounded.float()
+            bias = None if head.bias is None else head.bias[tokens].float()
+            redone = nn.functional.linear(
+                inputs[0].to(logits), head.weight[tokens].to(logits), bias
+            )
+            logits[..., tokens] = redone
+            return logits
+
+        head = self.network.get_output_embeddings()
+        with head.register_forward_pre_hook(narrow), head.register_forward_hook(refine):
             logits: Tensor = self._call(ids, prefix).logits
         return logits.float()
 

@@ -125,4 +125,10 @@ class Prompter:
                     )
                 )
             owner[added] = answer
+        for added, answer in owner.items():
+            if "".join(self.tokens.show(list(added))) in ("", " "):
+                raise InputError(
+                    f"The first token of the answer `{answer}` is a bare space, which any number "
+                    "or rare word starts with. Reword it, or set `scoring: sequence`."
+                )
         return [list(added) for added in owner]

@@ -2,7 +2,12 @@
 
 from typing import Any
 
-_REASONS = {"empty": "empty", "too_long": "longer than max_chars", "over_limit": "beyond the limit"}
+_REASONS = {
+    "empty": "empty",
+    "too_long": "longer than max_chars",
+    "by_preparation": "by the preparation",
+    "over_limit": "beyond the limit",
+}
 
 
 def describe(census: dict[str, Any]) -> str:

@@ -56,6 +56,7 @@ class Results:
         )
         self.methods = list(dict.fromkeys(cell.method for cell in self.cells))
         self.kinds: dict[str, str] = {method: spec["kinds"][method] for method in self.methods}
+        self.idle = [method for method in spec["kinds"] if method not in self.methods]
         self.nulls: list[str] = spec["nulls"]
         self.credits: dict[str, str | None] = spec["credits"]
         self.models = list(dict.fromkeys(question.model for question in self.questions))

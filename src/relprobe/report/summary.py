@@ -16,6 +16,7 @@ def cautions(results: Results, verdicts: pl.DataFrame) -> list[str]:
         for dataset in results.datasets
         for warning in results.census(dataset)["warnings"]
     ]
+    lines += [f"`{method}` can run on none of this study's questions." for method in results.idle]
     return lines + [
         f"{question}: the answers get only {100 * mass:.2g}% of the model's probability."
         for question, mass in zip(results.questions, verdicts["label_mass"], strict=True)
