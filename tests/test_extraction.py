@@ -123,6 +123,18 @@ def test_low_precision_is_near_float32_and_repeatable(name, precision, model_of)
     np.testing.assert_array_equal(probs, ask(rough, CHAT, TEXTS)[0])
 
 
+@pytest.mark.parametrize("name", ["llama", "gemma2", "gpt2"])
+def test_widened_products_are_still_bfloat16_arithmetic(name, folder_of, model_of, monkeypatch):
+    found, folder = [], folder_of(name)
+    for lacks in (False, True):
+        monkeypatch.setattr(load, "lacks_bfloat16", lambda lacks=lacks: lacks)
+        model = load.load_model(folder, load.load_tokens(folder), "bfloat16", 96, "cpu")
+        found.append(activations(model, TEXTS))
+    (native, wide), exact = found, activations(model_of(name), TEXTS)
+    np.testing.assert_array_equal(wide, torch.tensor(wide).bfloat16().float())
+    assert np.linalg.norm(wide - native) < np.linalg.norm(exact - native)
+
+
 def test_bfloat16_does_not_round_the_answers_logits(model_of):
     model = model_of("llama", "bfloat16")
     ids, last = model.padded([[1, 50, 60]]), torch.tensor([[2]])

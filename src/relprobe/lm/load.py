@@ -12,6 +12,7 @@ from relprobe.errors import InputError, listing
 from relprobe.lm import hub
 from relprobe.lm.model import LanguageModel
 from relprobe.lm.tokens import Tokens
+from relprobe.lm.widen import lacks_bfloat16, widened
 
 
 def _refusal(source: object, reason: object) -> InputError:
@@ -88,6 +89,8 @@ def load_model(
     if missing := sorted(report["missing_keys"]):
         raise _refusal(folder, f"it lacks weights, which would be random: {listing(missing, 3)}.")
     network.eval().requires_grad_(False)
+    if precision == "bfloat16" and device == "cpu" and lacks_bfloat16():
+        network.forward = widened(network.forward)
     try:
         return LanguageModel(network, tokens, precision, batch_tokens)
     except InputError as error:
