@@ -18,6 +18,7 @@ from reference import Reference
 from relprobe import store
 from relprobe.config import Paraphrase
 from relprobe.errors import InputError
+from relprobe.plan.terminal import failures
 
 MODEL = "=m_1%&$"
 CELLS = f"results/cells/{MODEL}/d/q"
@@ -228,6 +229,16 @@ def test_bad_answers_are_named_last_and_leave_no_file(copy_of_study):
     assert re.search("`English` and `English too` share .* `scoring: sequence`", shown[-1_500:])
     assert "labels without an answer: de" in shown[-1_500:]
     assert not [p for p in (copy_of_study.folder / "results/answers").rglob("*") if p.is_file()]
+
+
+def test_a_job_whose_turn_never_came_is_not_blamed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (logs := tmp_path / "results/logs").mkdir(parents=True)
+    for name, text in {"waiting": "", "killed": "job\n", "wrong": "job\nError: Why.\n"}.items():
+        (logs / f"{name}.log").write_text(text)
+    killed, wrong = failures(since=0).split("Error: ")[1:]
+    assert "It was stopped" in killed and "results/killed" in killed
+    assert wrong.startswith("Why.\n  target: results/wrong")
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="no /dev/full here")  # noqa: PTH110

@@ -30,11 +30,14 @@ def plainly(function: Callable[[Any], Result]) -> Callable[[Any], Result]:
 
 
 def failures(since: float) -> str:
-    """Each job of this run that did not finish, with its message and its log."""
+    """Each job of this run that began and did not finish, with its message and its log.
+
+    Snakemake leaves an empty log for a job whose turn in a failed submission never came.
+    """
     failed: dict[str, list[str]] = {}
     for log in sorted(Path(cells.LOGS).rglob("*.log")):
-        text = log.read_text("utf-8", "replace") if log.stat().st_mtime >= since else FINISHED
-        if not text.rstrip().endswith(FINISHED):
+        text = log.read_text("utf-8", "replace") if log.stat().st_mtime >= since else ""
+        if text and not text.rstrip().endswith(FINISHED):
             target = Path("results", log.relative_to(cells.LOGS)).with_suffix("")
             _, found, message = text.rpartition(f"\n{FAILED}")
             reason = (
