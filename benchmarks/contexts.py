@@ -18,5 +18,5 @@ with tempfile.TemporaryDirectory() as folder:
         for _ in range(ROWS):
             text = "{}, {} ".format(*rng.choices(words, k=2)) + " ".join(rng.choices(words, k=12))
             writer.writerow([text, rng.randrange(1_000), rng.randrange(ROWS // 3)])
-    config = "datasets: {many: {files: [many.csv], label: label, group: author}}"
+    config = {"datasets": {"many": {"files": ["many.csv"], "label": "label", "group": "author"}}}
     print(snakemake(folder, config, "results/contexts/many.parquet"))

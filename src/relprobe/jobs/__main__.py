@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import gc
 import json
 import logging
 import os
@@ -39,6 +40,8 @@ def main() -> int:
     # Snakemake tells the numeric libraries a job's threads, but not these two.
     for variable in ("POLARS_MAX_THREADS", "RAYON_NUM_THREADS"):
         os.environ.setdefault(variable, os.environ.get("OMP_NUM_THREADS", "1"))
+
+    gc.set_threshold(200_000)  # Importing PyTorch would set off thousands of vain collections.
 
     def record(text: str) -> None:
         with suppress(OSError), arguments.log.open("a", encoding="utf-8") as stream:
