@@ -13,7 +13,7 @@ from relprobe.plan import resources, targets
 from relprobe.plan.grid import Grid
 from relprobe.plan.inputs import Inputs
 from relprobe.plan.reference import reference
-from relprobe.plan.specs import Specs
+from relprobe.plan.specs import VERSIONS, Specs
 
 
 @pytest.fixture
@@ -175,6 +175,21 @@ def test_the_order_of_keys_reruns_nothing_but_the_order_of_answers_does(grid_of)
     first = spec("prompt: x, answers: {a: A, b: B}")
     assert first == spec("answers: {a: A, b: B}, prompt: x")
     assert first != spec("prompt: x, answers: {b: B, a: A}")
+
+
+def test_a_stages_version_changes_its_own_spec_alone(grid_of, monkeypatch):
+    specs, wildcards = Specs(grid_of()), names(method="klrp", samples="8")
+    stages = {"activations": specs.activations, "answers": specs.answers, "scores": specs.cell}
+    for raised in stages:
+        before = {stage: spec(wildcards) for stage, spec in stages.items()}
+        monkeypatch.setitem(VERSIONS, raised, VERSIONS[raised] + 1)
+        assert [s for s, spec in stages.items() if spec(wildcards) != before[s]] == [raised]
+
+
+def test_the_docs_part_a_target_from_the_config_file_before_it():
+    pages = "\n".join(page.read_text("utf-8") for page in ROOT.glob("docs/*.md"))
+    following = re.findall(r"--configfile \S+\.yaml +([^\s#]+)", pages)
+    assert following and all(word == "--" or word.endswith(".yaml`") for word in following)
 
 
 def test_requests_follow_the_sizes_and_grow_on_a_retry(grid_of, tmp_path, monkeypatch):
