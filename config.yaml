@@ -17,6 +17,11 @@ studies:
   small:
     extends: paper
     models: [smollm2-360m, smollm2-1.7b]
+    pairs:
+      lang-600: [lang]
+      tense-600: [tense-small]
+      subj-600: [subj-small]
+      truth-600: [truth]
     methods: [klrp, random, klrp-adam, random-adam, lexical, lre]
   relations:
     models: [smollm2-360m]
@@ -127,7 +132,7 @@ queries:
       template: "{context} This text is written in"
       answers: *languages
   tense:
-    en:
+    en: &tense
       prompt: What is the tense of the sentence? Answer with past, present or future.
       cue: The sentence is in the
       answers: [past, present, future]
@@ -135,7 +140,7 @@ queries:
       template: "{context}\nThe verb tense of this sentence is the"
       answers: [past, present, future]
   subj:
-    en:
+    en: &subj
       prompt: Does the sentence express an opinion or a fact? Answer with Opinion or Fact.
       cue: "Answer:"
       answers: {SUBJ: Opinion, OBJ: Fact}
@@ -158,6 +163,18 @@ queries:
     plain:
       template: "{context} This statement is"
       answers: {1: "true", 0: "false"}
+
+  # SmolLM2 is at chance under `tense`'s plain wording, and the 360M model ignores `subj`'s.
+  tense-small:
+    en: *tense
+    plain:
+      template: "{context} This sentence is in the"
+      answers: [past, present, future]
+  subj-small:
+    en: *subj
+    plain:
+      template: "{context}\nThis is a statement of"
+      answers: {SUBJ: opinion, OBJ: fact}
 
   continent:
     plain: {template: "{context} is a place on the continent of", answers: labels}
@@ -253,6 +270,11 @@ datasets:
       - path: truth/larger_than.csv
         url: https://raw.githubusercontent.com/saprmarks/geometry-of-truth/5d1c630c44f7e50bda7ad86d601ccadf9abc5ddb/datasets/larger_than.csv
         sha256: 406d6872e97910f3af5a031600d4932b5a567b8666e7545c8b446057471ad723
+
+  lang-600: {extends: lang, limit: 600, max_chars: 60}
+  tense-600: {extends: tense, limit: 600, max_chars: 80}
+  subj-600: {extends: subj, limit: 600, max_chars: 80}
+  truth-600: {extends: truth, limit: 600, max_chars: 80}
 
   landmarks:
     text: subject
