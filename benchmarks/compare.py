@@ -124,8 +124,8 @@ def inside(bench):
     )
 
 
-def fit(bench):
-    synthetic.write_store(bench.folder, 9_542)
+def fit(bench, bend=5):
+    synthetic.write_store(bench.folder, 9_542, bend=bend)
     with contextlib.chdir(bench.folder):
         rows, arrays = Rows(synthetic.QUESTION), {}
         for name, part in {"train": rows.train, "test": rows.test}.items():
@@ -140,6 +140,12 @@ def fit(bench):
         return bench.rival("sklearn")()
 
     bench.race({"relprobe": bench.ours("cell"), "Adam": bench.rival("adam"), "sklearn": sklearn})
+    cell = store.read_json(bench.folder / synthetic.TARGET)
+    print(f"  it explains {cell['kl_explained']:.1%}, at the penalty {cell['penalty']:.0e}")
+
+
+def separable(bench):
+    fit(bench, bend=1)
 
 
 def lre(bench):
@@ -176,7 +182,9 @@ def scale(bench):
         print(f"  klrp, {rows:,} rows: {run.seconds:.1f} s, {run.gigabytes:.2f} GB")
 
 
-ROWS = {row.__name__: row for row in (answers, activations, inside, fit, lre, study, scale)}
+ROWS = {
+    row.__name__: row for row in (answers, activations, inside, fit, separable, lre, study, scale)
+}
 
 
 def main():

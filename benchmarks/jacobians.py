@@ -6,5 +6,5 @@ from measure import snakemake
 
 with tempfile.TemporaryDirectory() as folder:
     snakemake(folder, {"seed": 0}, "results/models/smollm2-135m.json")
-    target = "results/jacobians/smollm2-135m/starter-languages/language/plain/samples-8.npz"
+    target = "results/jacobians/smollm2-135m/starter-languages/language/plain/samples-8-all.npz"
     print(snakemake(folder, {"seed": 0}, target))

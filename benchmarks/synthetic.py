@@ -2,6 +2,7 @@
 
 As in a real layer, the spectrum follows a power law, features differ in scale and mean, and rows
 cluster by label. The answers come from a network with a hidden layer, so no linear probe is exact.
+`bend` scales that layer's part: at 1 a probe explains nearly all, and at 5 two thirds.
 """
 
 from pathlib import Path
@@ -19,7 +20,7 @@ SPEC = QUESTION._asdict() | {"method": "klrp", "layer": 1, "seed": 0, "settings"
 _LATENT, _CHUNK = 512, 1_024
 
 
-def write_store(folder, rows, width=4_096, k=20):
+def write_store(folder, rows, width=4_096, k=20, bend=5):
     rng = np.random.default_rng(0)
 
     def normal(*shape):
@@ -36,7 +37,7 @@ def write_store(folder, rows, width=4_096, k=20):
         for start in range(0, rows, _CHUNK):
             own = labels[start : start + _CHUNK]
             latent = centres[own] + normal(len(own), _LATENT)
-            logits = 0.25 * latent @ centres.T + np.abs(latent @ hidden) @ out
+            logits = 0.25 * latent @ centres.T + bend * np.abs(latent @ hidden) @ out
             probs[start : start + _CHUNK] = softmax(logits, axis=1)
             yield ((latent @ mixing + 0.3 * normal(len(own), width)) * scale + mean)[:, None]
 

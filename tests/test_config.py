@@ -7,6 +7,7 @@ import pytest
 from project import ROOT
 
 from relprobe import cells
+from relprobe.cells import Cell, Question
 from relprobe.config import load_config
 from relprobe.errors import InputError
 from relprobe.plan import resources, targets
@@ -166,6 +167,15 @@ def test_the_paper_study_selects_the_papers_grid(grid_of):
         ("plain", 16),
         ("plain", 13),
     }
+
+
+def test_jacobians_stop_at_the_middle_only_where_no_study_wants_another_layer(grid_of):
+    def reach(layer, more="seed: 0"):
+        cell = Cell(Question("gemma-2-2b", "truth", "truth", "plain"), "lre", layer)
+        return grid_of(more).jacobians(cell).rpartition("-")[2]
+
+    assert (reach(13), reach(12)) == ("middle.npz", "all.npz")
+    assert reach(13, "studies: {every: {extends: paper, method_layers: {}}}") == "all.npz"
 
 
 def test_the_order_of_keys_reruns_nothing_but_the_order_of_answers_does(grid_of):

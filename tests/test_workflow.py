@@ -86,6 +86,37 @@ def test_a_cell_says_what_made_it(study):
     assert len(set(cell["sample_ids"]) & set(train["id"])) == 8 and 0 <= cell["beta"] <= 10
 
 
+def test_a_claim_is_the_difference_of_the_two_cells_that_it_names(study):
+    table = pl.read_csv(study.folder / "results/studies/mine/tables/claims.csv")
+    assert {"random less klrp", "klrp less lre", "klrp, chat less this"} <= set(table["claim"])
+    for row in table.iter_rows(named=True):
+        first, second = (study.json(row[key])[row["metric"]] for key in ("target", "against"))
+        assert row["difference"] == pytest.approx(first - second, abs=1e-9)
+        assert row["difference_low"] <= row["difference_high"]
+
+
+def test_jacobians_of_the_middle_layer_alone_equal_those_of_all_layers(copy_of_study):
+    paths = [f"results/jacobians/{MODEL}/d/q/plain/samples-8-{r}.npz" for r in ("middle", "all")]
+    copy_of_study.run(paths[1])
+    middle, whole = (store.read_arrays(copy_of_study.folder / path)[0] for path in paths)
+    assert "jacobian_0" in whole and "jacobian_0" not in middle
+    for name in ("jacobian_1", "offset_1", "sample_ids"):
+        np.testing.assert_allclose(middle[name], whole[name], atol=1e-6)
+    assert not np.allclose(middle["jacobian_1"], whole["jacobian_0"], atol=1e-3)
+
+
+def test_a_published_result_is_not_taken_for_the_users_own(tmp_path):
+    project, target = Project(tmp_path, {"seed": 1}), "results/studies/quick/figures/figure-3.png"
+    for published in (
+        target,
+        target.replace("png", "pdf"),
+        "results/studies/quick/metrics.parquet",
+    ):
+        (tmp_path / published).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / published).touch()
+    assert {"extract_answers", "gather_metrics", "draw_figure"} <= set(project.plan(target))
+
+
 def test_steering_at_strength_0_gives_the_stored_answers(study):
     for paraphrase in ("chat", "plain"):
         assert study.json(f"{CELLS}/{paraphrase}/steer/layer-1.json")["drift_at_zero"] < 1e-5

@@ -12,7 +12,7 @@ CONTEXTS = "results/contexts/{dataset}.parquet"
 
 ACTIVATIONS = "results/activations/{model}/{dataset}/part-{part}.parquet"
 ANSWERS = f"results/answers/{Q}/part-{{part}}.parquet"
-JACOBIANS = f"results/jacobians/{Q}/samples-{{samples}}.npz"
+JACOBIANS = f"results/jacobians/{Q}/samples-{{samples}}-{{reach}}.npz"
 FINALS = f"results/finals/{Q}/finals.parquet"
 HEAD = f"results/finals/{Q}/head.npz"
 
@@ -35,6 +35,7 @@ PREFLIGHT = "results/preflight/{study}/{model}.json"
 
 LOGS = "results/logs"
 RECORDS = "results/records"
+BEGUN = "results/begun"
 
 TABLE_FORMATS = ("csv", "md", "tex")
 FIGURE_FORMATS = ("png", "pdf")

@@ -58,7 +58,7 @@ rule extract_answers:
 
 
 rule extract_jacobians:
-    """For `lre`: the mean derivative of the final representation by f_l(s), at every layer."""
+    """For `lre`: the mean derivative of the final representation by f_l(s)."""
     input:
         plainly(inputs.jacobians),
     output:

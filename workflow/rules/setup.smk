@@ -12,7 +12,7 @@ from relprobe.config import load_config
 from relprobe.plan import targets
 from relprobe.plan.grid import RESERVED, Grid
 from relprobe.plan.inputs import Inputs
-from relprobe.plan.records import keep_records_with_results
+from relprobe.plan.records import keep_records_with_results, outdate_published_results
 from relprobe.plan.resources import ENVIRONMENT, Costs, requests, usable_cores
 from relprobe.plan.specs import Specs
 from relprobe.plan.terminal import failures, findings, plainly
@@ -24,6 +24,7 @@ grid = plainly(lambda files: Grid(load_config(files, workflow.config_settings.co
 )
 inputs, specs, costs = Inputs(grid), Specs(grid), Costs(grid)
 keep_records_with_results()
+outdate_published_results()
 
 ON_CLUSTER = "slurm_partition" in workflow.resource_settings._parsed_default_resources
 STUDY = grid.config.study or ("paper" if ON_CLUSTER else "quick")

@@ -98,7 +98,8 @@ def jacobians(spec: Spec) -> None:
         )
     chosen = train[np.sort(np.random.default_rng(spec["seed"]).permutation(len(train))[:count])]
     arrays = job.head(prompter) | {"sample_ids": chosen["id"].to_numpy()}
-    layers = range(spec["depth"] + 1)
+    layers = range(spec["depth"] + 1) if spec["reach"] == "all" else [spec["depth"] // 2]
     maps, offsets = expansion(job.model, prompter, chosen["text"].to_list(), layers, _title(path))
-    arrays |= {f"jacobian_{layer}": maps[layer] for layer in layers} | {"offsets": offsets}
+    for layer, jacobian, offset in zip(layers, maps, offsets, strict=True):
+        arrays |= {f"jacobian_{layer}": jacobian, f"offset_{layer}": offset}
     store.write_arrays(path, arrays, job.provenance())

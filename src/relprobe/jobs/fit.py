@@ -29,13 +29,13 @@ def llm(spec: Spec) -> None:
     store.write_json(cells.LLM.format(**spec), model_scores(rows.all), rows.provenance)
 
 
-def _extra(rows: Rows, settings: Method, layer: int | None) -> probes.Weights:
+def _extra(rows: Rows, settings: Method, spec: Spec) -> probes.Weights:
     question = rows.question
     if "jacobians" in settings.needs:
-        path = question.path(cells.JACOBIANS, **settings.model_dump())
-        names = [f"jacobian_{layer}", "offsets", "sample_ids", *(f"head_{f}" for f in Head._fields)]
-        arrays = store.read_arrays(path, names)[0]
-        return arrays | {"jacobian": arrays[names[0]], "offset": arrays["offsets"][layer]}
+        own = {name: f"{name}_{spec['layer']}" for name in ("jacobian", "offset")}
+        names = [*own.values(), "sample_ids", *(f"head_{field}" for field in Head._fields)]
+        arrays = store.read_arrays(spec["jacobians"], names)[0]
+        return arrays | {name: arrays[stored] for name, stored in own.items()}
     if "finals" in settings.needs:
         finals = store.read_vectors([Path(question.path(cells.FINALS))], "final", rows.train.ids)
         return store.read_arrays(question.path(cells.HEAD))[0] | {"finals": finals}
@@ -71,7 +71,7 @@ def cell(spec: Spec) -> None:
         n_fit=rows.n_fit,
         seed=spec["seed"],
         device=_device(spec.get("device", "cpu")),
-        extra=_extra(rows, settings, layer),
+        extra=_extra(rows, settings, spec),
     )
     fit = kind.fit(training, settings)
     if not fit.notes.get("converged", True):

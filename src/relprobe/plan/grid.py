@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
-from relprobe.cells import Cell, Question
+from relprobe.cells import JACOBIANS, Cell, Question
 from relprobe.config import Config, Dataset, Layers, Method, Model, Paraphrase, Study
 from relprobe.errors import InputError, suggest
 from relprobe.plan import methods, shapes
@@ -84,6 +84,25 @@ class Grid:
 
     def obstacle(self, question: Question, method: Method) -> str | None:
         return methods.obstacle(method, self.dataset(question.dataset), self.paraphrase(question))
+
+    def jacobians(self, cell: Cell) -> str:
+        """The file that a cell of LRE reads.
+
+        One extraction serves all layers. Where no study wants more than the middle one, backward
+        passes stop there, which halves their time.
+        """
+        question = cell.question
+        wanted = [
+            study.method_layers.get(method, study.layers)
+            for study in self.config.studies.values()
+            if question.model in study.models
+            and question.query in study.pairs.get(question.dataset, ())
+            for method in study.methods
+            if "jacobians" in self.methods[method].needs
+        ]
+        is_middle = [cell.layer] == self.layers(question.model, "middle")
+        reach = "middle" if is_middle and wanted and all(w == "middle" for w in wanted) else "all"
+        return question.path(JACOBIANS, reach=reach, **self.methods[cell.method].model_dump())
 
     def layers(self, model: str, layers: Layers) -> list[int]:
         depth = self.shape(model).depth

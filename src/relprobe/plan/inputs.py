@@ -49,7 +49,7 @@ class Inputs:
         for_need = {
             "activations": self._parts(cells.ACTIVATIONS, question),
             "labels": [],
-            "jacobians": [question.path(cells.JACOBIANS, samples=getattr(method, "samples", 0))],
+            "jacobians": [self.grid.jacobians(cell)] if "jacobians" in method.needs else [],
             "finals": [question.path(cells.FINALS), question.path(cells.HEAD)],
             "model": [question.path(cells.MODEL)],
             "probe": [Cell(question, "klrp", cell.layer).probe],
@@ -65,7 +65,7 @@ class Inputs:
             for pattern in patterns
             for path in self._parts(pattern, question)
         ]
-        return list(dict.fromkeys(paths))
+        return [cells.BEGUN, *dict.fromkeys(paths)]
 
     def metrics(self, names: Any) -> list[str]:
         selected = self.grid.selection(names.study).cells
@@ -78,6 +78,12 @@ class Inputs:
         return [path for cell in controls for path in (cell.target, cell.probe)] + (
             self._per_question(names, cells.LLM, cells.CENSUS, cells.CONTEXTS, cells.ANSWERS)
         )
+
+    def _probes(self, names: Any) -> list[str]:
+        """Those of `klrp`, which every study has, and of the other methods that leave one."""
+        selected = self.grid.selection(names.study).cells
+        others = [c.probe for c in selected if "model" not in self.grid.methods[c.method].needs]
+        return list(dict.fromkeys(self._klrp_probes(names) + others))
 
     def transfer(self, names: Any) -> list[str]:
         stores = self._per_question(names, cells.CONTEXTS, cells.ANSWERS, cells.ACTIVATIONS)
@@ -94,8 +100,8 @@ class Inputs:
         )
 
     def table(self, names: Any) -> list[str]:
-        look_up("table", names.table, contents.TABLES)
-        return self._summarised(names)
+        table = look_up("table", names.table, contents.TABLES)
+        return self._summarised(names) + (self._probes(names) if table.reads_probes else [])
 
     def figure(self, names: Any) -> list[str]:
         figure = look_up("figure", names.figure, contents.FIGURES)
@@ -114,7 +120,7 @@ class Inputs:
                 cells.FIGURE.format(study=names.study, figure=name, format="png")
                 for name in figures
             ),
-            *self._klrp_probes(names),
+            *self._probes(names),
         ]
 
     def study(self, name: str) -> list[str]:

@@ -16,3 +16,9 @@ def keep_records_with_results() -> None:
     Path(".snakemake").mkdir(exist_ok=True)
     with suppress(FileExistsError):
         Path(".snakemake", "metadata").symlink_to(Path("..", cells.RECORDS))
+
+
+def outdate_published_results() -> None:
+    """A clone holds a published study, without records. Studies depend on this later file."""
+    with suppress(FileExistsError):
+        Path(cells.BEGUN).touch(exist_ok=False)

@@ -90,6 +90,8 @@ class Specs:
     def cell(self, names: Any) -> str:
         method = self.grid.method(names.method)
         fields = {"settings": method.model_dump(), "method_version": method.version}
+        if "jacobians" in method.needs:
+            fields["jacobians"] = self.grid.jacobians(self.grid.cell(names))
         asking = self._asking(names) if "model" in method.needs else {}
         return _spec("scores", names, seed=self.grid.config.seed, **fields, **asking)
 

@@ -16,7 +16,7 @@ WILDCARDS = {
     for pattern in cells.TARGETS
     for _, field, *_ in Formatter().parse(pattern)
     if field
-} | {"layer": _NUMBER, "part": _NUMBER, "samples": "[1-9][0-9]*"}
+} | {"layer": _NUMBER, "part": _NUMBER, "samples": "[1-9][0-9]*", "reach": "(?:all|middle)"}
 
 
 def one_of(names: Iterable[str]) -> str:
@@ -35,7 +35,7 @@ def _regex(pattern: str) -> str:
     )
 
 
-UNKNOWN = "(?!(?:" + "|".join(map(_regex, cells.TARGETS)) + ")$).+"
+UNKNOWN = "(?!(?:" + "|".join(map(_regex, (*cells.TARGETS, cells.BEGUN))) + ")$).+"
 
 
 def refuse(grid: Grid, target: str) -> NoReturn:
@@ -63,5 +63,5 @@ def _filled(pattern: str, target: str) -> str:
     numbers = re.findall(r"\d+", given[-1]) or ["0"]
     number, stem = str(int(numbers[-1])), given[-1].rpartition(".")[0] or given[-1]
     folders = [b if a.startswith("{") and b else a for a, b in zip(own[:-1], given, strict=False)]
-    name = re.sub(r"\{(layer|part|samples)\}", number, own[-1])
+    name = re.sub(r"\{(layer|part|samples)\}", number, own[-1]).replace("{reach}", "all")
     return "/".join([*folders, re.sub(r"\{\w+\}", lambda _: stem, name)])

@@ -23,6 +23,11 @@ TABLES = {
     "table-4": Exhibit("The queries, and their answers as each tokenizer gives them"),
     "steering": Exhibit("Steering, at the strength chosen on training rows", ("steer",)),
     "erasure": Exhibit("Erasure with LEACE, and of a random subspace", ("erase",)),
+    "claims": Exhibit(
+        "The paper's claims as paired differences, at the middle layer unless another is named",
+        ("adam",),
+        reads_probes=True,
+    ),
     "published": Exhibit("This run beside the values that the paper reports"),
 }
 FIGURES = {

@@ -25,11 +25,12 @@ def heading(column: str) -> str:
 class Table(NamedTuple):
     title: str
     rows: pl.DataFrame
-    """All of it goes into the CSV. Print leaves out `target`, and folds the intervals in."""
+    """All of it goes into the CSV. Print leaves out the targets, and folds the intervals in."""
 
     @property
     def columns(self) -> list[str]:
-        return [c for c in self.rows.columns if c != "target" and not c.endswith(("_low", "_high"))]
+        own = (c for c in self.rows.columns if c not in ("target", "against"))
+        return [c for c in own if not c.endswith(("_low", "_high"))]
 
     def is_numeric(self, column: str) -> bool:
         return self.rows.schema[column].is_numeric()

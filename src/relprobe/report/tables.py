@@ -7,6 +7,7 @@ import polars as pl
 from relprobe import cells
 from relprobe.cells import Question
 from relprobe.errors import listing
+from relprobe.report.claims import claims
 from relprobe.report.contents import TABLES
 from relprobe.report.formats import Table
 from relprobe.report.published import published
@@ -85,6 +86,7 @@ _ROWS: dict[str, Callable[[Results], pl.DataFrame]] = {
         *("rank", "kl_moved", "kl_moved_random", "change_rate", "change_rate_random"),
         *("kl_explained_before", "kl_explained_after"),
     ),
+    "claims": claims,
     "published": published,
 }
 

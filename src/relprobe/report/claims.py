@@ -1,0 +1,52 @@
+"""The paper's claims as paired differences between two cells, on the same test rows."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from relprobe import metrics
+from relprobe.cells import Cell, Question
+from relprobe.report.results import Results, frame
+from relprobe.scores import probe_statistics
+
+_COLUMNS = (*Question._fields, "claim", "metric", "difference", "target", "against")
+
+
+def _pairs(results: Results, question: Question) -> Iterator[tuple[str, str, Cell, Cell]]:
+    """A name, a metric, and the cells to subtract. The layers are fixed before any is scored."""
+    depth = results.asked(question)["model"]["depth"]
+    layers = {"early": depth // 8, "middle": depth // 2, "last": depth}
+
+    def at(method: str, place: str = "middle", asked: Question = question) -> Cell:
+        return Cell(asked, method, layers[place])
+
+    for probe, null in (("klrp", "random"), ("klrp-adam", "random-adam")):
+        yield f"{null} less {probe}", "kl", at(null), at(probe)
+        yield f"{probe}, middle less early", "kl_explained", at(probe), at(probe, "early")
+        yield f"{probe}, last less middle", "kl", at(probe, "last"), at(probe)
+        yield f"{probe} less lre", "f1_llm", at(probe), at("lre")
+    main = results.paraphrases(question.model, (question.dataset, question.query))[0]
+    if main != question:
+        for metric in ("f1_llm", "kl_explained"):
+            yield f"klrp, {main.paraphrase} less this", metric, at("klrp", asked=main), at("klrp")
+
+
+def claims(results: Results) -> pl.DataFrame:
+    def statistic(cell: Cell, metric: str) -> metrics.Statistic:
+        rows = results.rows(cell.question)
+        found = probe_statistics(rows.test, rows.predictions(cell), rows.log_constant)[metric]
+        assert found
+        return found
+
+    records, built = [], set(results.cells)
+    for question in results.questions:
+        for claim, metric, first, second in _pairs(results, question):
+            if {first, second} <= built:
+                paired = metrics.difference(statistic(first, metric), statistic(second, metric))
+                records.append(
+                    question._asdict()
+                    | {"claim": claim, "metric": metric}
+                    | metrics.estimates({"difference": paired}, results.rows(question).test.groups)
+                    | {"target": first.target, "against": second.target}
+                )
+    return frame(records) if records else pl.DataFrame(schema=dict.fromkeys(_COLUMNS, pl.String))
