@@ -7,11 +7,13 @@ works for int8 and every attention kernel, where `torch.func` does not.
 """
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from relprobe.arrays import Array
 from relprobe.lm.batch import distinct_windows, finite, halving, progress
@@ -65,7 +67,12 @@ def _pull_back(
 
     ids = model.padded([prompt[start:]] * len(firsts))
     taps = {layer: partial(tap, layer) for layer in {*layers, model.depth}}
-    model.run_blocks(ids, taps, model.prefix(prompt[:start]))
+    prefix = model.prefix(prompt[:start])
+    # In bfloat16, the gradient of the CPU's fused attention sets up a product anew for every row
+    # and head, which takes longer than all else.
+    is_slow = model.device.type == "cpu" and model.precision != "float32"
+    with sdpa_kernel(SDPBackend.MATH) if is_slow else nullcontext():
+        model.run_blocks(ids, taps, prefix)
     final, inputs = streams[model.depth][:, -1], [streams[layer] for layer in layers]
 
     rounds = [
