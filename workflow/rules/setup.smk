@@ -9,7 +9,7 @@ from pathlib import Path
 
 from relprobe import cells
 from relprobe.config import load_config
-from relprobe.plan import targets
+from relprobe.plan import scheduling, targets
 from relprobe.plan.grid import RESERVED, Grid
 from relprobe.plan.inputs import Inputs
 from relprobe.plan.records import keep_records_with_results, outdate_published_results
@@ -48,3 +48,7 @@ JOB = "{ENVIRONMENT} {PYTHON:q} -m relprobe.jobs {params.job} {params.spec:q} --
 
 wildcard_constraints:
     **targets.WILDCARDS,
+
+
+onstart:
+    scheduling.lighten(workflow.scheduler, ON_CLUSTER)
