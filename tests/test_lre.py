@@ -90,9 +90,11 @@ def test_fitted_on_one_context_lre_returns_that_contexts_output(name, model_of):
 
 
 @pytest.mark.parametrize("name", ["llama", "gemma2"])
-def test_int8_jacobians_are_near_float32(name, model_of):
-    rough, exact = (parts(model_of(name, p), TEXTS[:1])[2][1].ravel() for p in ("int8", "float32"))
-    assert 0.9 < np.corrcoef(rough, exact)[0, 1] < 1
+@pytest.mark.parametrize(("precision", "least"), [("int8", 0.9), ("bfloat16", 0.99)])
+def test_rounded_jacobians_are_near_float32(name, precision, least, model_of):
+    models = (model_of(name, precision), model_of(name, "float32"))
+    rough, exact = (parts(model, TEXTS[:1])[2][1].ravel() for model in models)
+    assert least < np.corrcoef(rough, exact)[0, 1] < 1
 
 
 @pytest.mark.parametrize("name", ["gemma2", "gpt2", "granite"])

@@ -351,3 +351,14 @@ def test_the_probe_that_the_docs_add_appears_in_the_table_and_the_report(copy_of
     folder = copy_of_study.folder / "results/studies/mine"
     assert pl.read_csv(folder / "tables/table-2.csv")["method"].to_list() == ["centroid"] * 2
     assert "</svg> centroid" in (folder / "report.html").read_text("utf-8")
+
+
+def test_the_scheduler_has_no_rate_limit_but_the_users_own(tmp_path):
+    def room(folder, *options):
+        shown = Project(tmp_path / folder, {}).run(
+            "results/contexts/starter-reviews.parquet", options=["-j1", "--verbose", *options]
+        )
+        return [int(n) for n in re.findall(r"after job selection.*'_job_count': (\d+)", shown)]
+
+    assert min(room("default")) > 100
+    assert max(room("limited", "--max-jobs-per-timespan", "7/1s")) <= 7
