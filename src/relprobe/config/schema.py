@@ -214,7 +214,7 @@ class Study(Entry):
 
 
 class Config(Entry):
-    """The top level."""
+    """Settings for the whole run, and the definitions by name."""
 
     study: Name | None = None
     """What a bare `snakemake` builds. If absent: `quick`, or `paper` with the Slurm profile."""

@@ -18,10 +18,10 @@ _INTRODUCTION = """\
 
 The shipped `config.yaml` comes first; then the `config.yaml` of a folder made by `relprobe init`;
 then each file in `--configfile a.yaml b.yaml` (of two such flags, Snakemake keeps only the last);
-then `--config key=value`. An entry replaces the earlier one of its name, whole.
-`extends: NAME` starts an entry from the keys of another, or of the earlier one of
-its own name; a paraphrase can extend a sibling. A model that changes its `source` inherits no
-`revision`, `depth`, `width` or `billions`.
+then `--config key=value`. An entry replaces the earlier one of its name, whole. `extends: NAME`
+starts an entry from the keys of another, or of the earlier one of its own name; a paraphrase can
+extend a sibling. A model that changes its `source` inherits no `revision`, `depth`, `width` or
+`billions`.
 
 `models`, `datasets`, `queries` and `methods` define things, and a study selects among them. Put
 `Yes`, `No`, `True`, `False` and the language code `no` in quotes, or YAML reads them as booleans.
