@@ -78,6 +78,25 @@ def test_css_runs_from_0_for_sure_and_varied_answers_to_1_for_a_constant():
     assert model_scores(answered(np.tile([0.2, 0.8], (9, 1))))["css"] == pytest.approx(1)
 
 
+@pytest.mark.parametrize("k", [2, 20])
+def test_the_interval_of_css_covers_the_truth_where_the_answers_are_balanced(k):
+    rng = np.random.default_rng(0)
+
+    def answers(n):
+        return softmax(8 * np.eye(k)[rng.integers(k, size=n)] + rng.normal(size=(n, k)), axis=1)
+
+    truth = {"entropy_of_mean": 1, "css": entropy(answers(100_000), base=k, axis=1).mean()}
+    covered, by_percentiles = [], []
+    for _ in range(60):
+        probs = answers(200)
+        found = model_scores(answered(probs))
+        assert all(0 <= found[f"{m}_low"] <= found[m] <= found[f"{m}_high"] <= 1 for m in truth)
+        covered.append([found[f"{m}_low"] <= truth[m] <= found[f"{m}_high"] for m in truth])
+        plain = metrics.estimates({"css": metrics.collapse_score(probs)}, np.arange(200))
+        by_percentiles.append(plain["css_low"] <= truth["css"] <= plain["css_high"])
+    assert np.mean(covered, axis=0).min() >= 0.92 > np.mean(by_percentiles)
+
+
 def test_what_does_not_apply_is_null():
     probs = np.tile([0.2, 0.8], (30, 1))
     found = probe_scores(answered(probs), np.log(probs), np.log(probs[0]))

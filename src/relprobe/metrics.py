@@ -3,7 +3,7 @@
 A *statistic* maps weights of shape resamples × rows to one value for each resample.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 import numpy as np
 
@@ -108,10 +108,18 @@ def _resamples(groups: Array) -> Iterator[Array]:
         yield counts[:, member].astype(np.float64)
 
 
-def estimates(statistics: Mapping[str, Statistic | None], groups: Array) -> dict[str, float | None]:
+def _reflected(estimate: float, low: float, high: float) -> tuple[float, float]:
+    """The basic bootstrap interval of a score between 0 and 1, widened to hold the estimate."""
+    return max(0.0, min(estimate, 2 * estimate - high)), min(1.0, max(estimate, 2 * estimate - low))
+
+
+def estimates(
+    statistics: Mapping[str, Statistic | None], groups: Array, biased: Collection[str] = ()
+) -> dict[str, float | None]:
     """Each statistic, with the `_low` and `_high` ends of its 95% percentile bootstrap interval.
 
-    All three are `None` for a statistic that is `None`, or undefined on these rows.
+    All three are `None` for a statistic that is `None`, or undefined on these rows. Percentiles
+    double an estimate's bias, so the intervals of the `biased` ones are reflected, which undoes it.
     """
     defined = {
         name: statistic
@@ -126,7 +134,9 @@ def estimates(statistics: Mapping[str, Statistic | None], groups: Array) -> dict
             [[f(weights) for f in defined.values()] for weights in _resamples(groups)]
         )
         for (name, statistic), drawn in zip(defined.items(), draws, strict=True):
-            results[name] = value(statistic, len(groups))
+            results[name] = estimate = value(statistic, len(groups))
             low, high = np.nanquantile(drawn, [0.025, 0.975]).tolist()
+            if name in biased:
+                low, high = _reflected(estimate, low, high)
             results[f"{name}_low"], results[f"{name}_high"] = low, high
     return results

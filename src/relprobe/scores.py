@@ -71,4 +71,6 @@ def model_scores(rows: Answered) -> dict[str, float | None]:
         "label_mass": metrics.mean(rows.label_mass),
         "top_share": metrics.mean(rows.likeliest == np.bincount(rows.likeliest).argmax()),
     }
-    return metrics.estimates(statistics, rows.groups) | {"n": len(rows)}
+    # A sample's mean answer is less even than the population's, and a resample's less even still.
+    biased = "css", "entropy_of_mean"
+    return metrics.estimates(statistics, rows.groups, biased) | {"n": len(rows)}
