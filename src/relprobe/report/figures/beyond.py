@@ -87,7 +87,8 @@ def erasure(results: Results) -> Figure:
 
 
 def ranks(results: Results) -> Figure:
-    look = styles(results.of_kind("ridge", "lre"))
+    as_by_layer = styles(results.probes, results.nulls)
+    look = {name: as_by_layer[name] for name in results.of_kind("ridge", "lre")}
 
     def draw(panel: Axes, question: Question, method: str, metric: str) -> str:
         for name in (method, *results.of_kind("lre")):
