@@ -57,6 +57,15 @@ def test_a_study_leaves_its_tables_and_figures(study):
         )
 
 
+def test_the_last_lines_name_a_fit_that_did_not_converge(copy_of_study):
+    project, summary = copy_of_study, "results/studies/mine/summary.txt"
+    cell = "results/cells/=m_1%&$/d/q/chat/klrp/layer-0.json"
+    assert f"converged: {cell}" not in (project.folder / summary).read_text("utf-8")
+    (project.folder / cell).write_text(json.dumps(project.json(cell) | {"converged": False}))
+    project.run(summary)
+    assert f"converged: {cell}" in (project.folder / summary).read_text("utf-8")
+
+
 def test_the_verdicts_layer_is_the_best_on_validation_rows(study):
     for row in pl.read_csv(study.folder / "results/studies/mine/verdicts.csv").iter_rows(
         named=True
@@ -102,7 +111,7 @@ def test_the_studys_csvs_are_guarded(study):
     paths = [
         path for path in study.folder.glob("results/studies/**/*.csv") if path.stem != "table-3"
     ]
-    assert len(paths) == 6
+    assert len(paths) == 7
     assert all(set(pl.read_csv(path)["model"]) == {"'=m_1%&$"} for path in paths)
 
 

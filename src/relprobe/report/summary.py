@@ -5,6 +5,7 @@ from pathlib import Path
 import polars as pl
 
 from relprobe import cells
+from relprobe.errors import listing
 from relprobe.report.census import describe
 from relprobe.report.results import Results
 from relprobe.scores import LOW_MASS
@@ -17,6 +18,8 @@ def cautions(results: Results, verdicts: pl.DataFrame) -> list[str]:
         for warning in results.census(dataset)["warnings"]
     ]
     lines += [f"`{method}` can run on none of this study's questions." for method in results.idle]
+    if stopped := results.control_metrics.filter(converged=False)["target"].to_list():
+        lines.append(f"These fits stopped before they converged: {listing(stopped)}.")
     return lines + [
         f"{question}: the answers get only {100 * mass:.2g}% of the model's probability."
         for question, mass in zip(results.questions, verdicts["label_mass"], strict=True)
