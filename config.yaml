@@ -271,9 +271,9 @@ datasets:
         url: https://raw.githubusercontent.com/saprmarks/geometry-of-truth/5d1c630c44f7e50bda7ad86d601ccadf9abc5ddb/datasets/larger_than.csv
         sha256: 406d6872e97910f3af5a031600d4932b5a567b8666e7545c8b446057471ad723
 
-  lang-600: {extends: lang, limit: 600, max_chars: 60}
+  lang-600: {extends: lang, limit: 600, max_chars: 40}
   tense-600: {extends: tense, limit: 600, max_chars: 80}
-  subj-600: {extends: subj, limit: 600, max_chars: 80}
+  subj-600: {extends: subj, limit: 600, max_chars: 50}
   truth-600: {extends: truth, limit: 600, max_chars: 80}
 
   landmarks:
