@@ -12,9 +12,12 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from matplotlib.text import Text
 
 from relprobe.report import contents
+from relprobe.report.figures import layers
 from relprobe.report.formats import Table, as_csv, as_latex, as_markdown
+from relprobe.report.results import Results
 
 needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
 needs_chromium = pytest.mark.skipif(
@@ -159,3 +162,16 @@ def test_the_browser_check_sees_a_faulty_page(tmp_path):
     (tmp_path / "bad.html").write_text('<script>nothing()</script><p style="width:900px">x')
     state, console = browse(tmp_path / "bad.html", 375, tmp_path)
     assert console and state["scripts"] and state["overflow"]
+
+
+@pytest.mark.parametrize("drawing", [layers.methods, layers.paraphrases])
+@pytest.mark.parametrize("top_share", [0.6, 1.0])
+def test_a_figure_marks_a_collapsed_question_and_no_other(study, monkeypatch, drawing, top_share):
+    monkeypatch.chdir(study.folder)
+    asked = [["=m_1%&$", "d", "q", paraphrase] for paraphrase in ("chat", "plain")]
+    spec = {"study": "mine", "questions": asked, "cells": [[0, "klrp", [1]]], "controls": []}
+    results = Results(spec | {"kinds": {"klrp": "klrp"}, "nulls": [], "credits": {}})
+    shares = pl.Series([top_share, 0.6])
+    results.llm = results.llm.with_columns(label_mass=0.5, css=0.5, top_share=shares)
+    texts = [text.get_text() for text in drawing(results).findobj(Text)]
+    assert sum("(collapsed)" in text for text in texts) == (top_share == 1)

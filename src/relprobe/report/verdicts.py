@@ -40,8 +40,8 @@ def evidence(test: Answered, predictions: Predictions) -> dict[str, Any]:
     return metrics.estimates(statistics, test.groups)
 
 
-def judge(llm: dict[str, Any], found: dict[str, Any], layer: int | None) -> tuple[str, str]:
-    """The first verdict that applies, and a sentence that says why."""
+def judge_answers(llm: dict[str, Any]) -> tuple[str, str] | None:
+    """The verdict where the model's answers leave a probe nothing to find."""
     if llm["label_mass"] < UNANSWERED_MASS:
         return "unanswered", (
             f"The model puts {100 * llm['label_mass']:.2g}% of its probability on the answers, "
@@ -53,6 +53,13 @@ def judge(llm: dict[str, Any], found: dict[str, Any], layer: int | None) -> tupl
             f"The model's answer hardly depends on the context: it gives one answer on {top:.0%} "
             f"of the rows, and its CSS is {css:.3f}."
         )
+    return None
+
+
+def judge(llm: dict[str, Any], found: dict[str, Any], layer: int | None) -> tuple[str, str]:
+    """The first verdict that applies, and a sentence that says why."""
+    if settled := judge_answers(llm):
+        return settled
 
     def beats(metric: str, *controls: str) -> bool:
         return all(found[f"{metric}_gain_{control}_low"] > 1e-9 for control in controls)

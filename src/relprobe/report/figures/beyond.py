@@ -124,8 +124,8 @@ def transfer(results: Results) -> Figure:
             vmin=0,
             vmax=1,
             cmap="cividis",
-            annot=True,
-            fmt=".2f",
+            annot=[[f"{v:z.2f}" if v > -10 else f"{v:.0f}" for v in row] for row in matrix],
+            fmt="",
             annot_kws={"fontsize": 6},
             xticklabels=names,
             yticklabels=[f"{name}, layer {layers[i]}" for i, name in enumerate(names)],
@@ -134,5 +134,5 @@ def transfer(results: Results) -> Figure:
         )
         panel.grid(False)
         panel.set(title=model, xlabel="applied to", ylabel="fitted on")
-        panel.set_xticklabels(names, rotation=40, ha="right")
+        panel.set_xticklabels(names, rotation=40, ha="right", rotation_mode="anchor")
     return figure

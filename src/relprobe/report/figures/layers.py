@@ -11,6 +11,7 @@ from relprobe.report.figures import panels
 from relprobe.report.formats import heading
 from relprobe.report.palette import Style, nth, styles
 from relprobe.report.results import Results, of
+from relprobe.report.verdicts import judge_answers
 
 METRICS = ("f1_gt", "f1_llm", "kl")
 
@@ -18,9 +19,16 @@ Lines = Callable[[list[Question]], Iterator[tuple[str, pl.DataFrame, Style]]]
 """From a panel's paraphrases to its lines: a name, the rows and a style."""
 
 
+def _flagged(name: str, results: Results, question: Question) -> str:
+    """A model with one answer gives any probe a perfect F1, so a figure must say so itself."""
+    settled = judge_answers(of(results.llm, question).row(0, named=True))
+    return f"{name} ({settled[0]})".strip() if settled else name
+
+
 def _by_layer(results: Results, metrics: Sequence[str], lines: Lines, one_legend: bool) -> Figure:
     rows = list(product(results.models, metrics))
-    figure, axes = panels.grid(len(rows), len(results.pairs))
+    height = 1.55 if one_legend else 1.55 + 0.6 / len(metrics)
+    figure, axes = panels.grid(len(rows), len(results.pairs), (2.1, height))
     shown: dict[str, Style] = {}
     for (row, (model, metric)), (column, pair) in product(
         enumerate(rows), enumerate(results.pairs)
@@ -32,12 +40,18 @@ def _by_layer(results: Results, metrics: Sequence[str], lines: Lines, one_legend
         shown |= drawn
         if not drawn:
             panels.blank(panel, "no labels" if metric == "f1_gt" else "does not apply")
-        elif not one_legend and row == (1 if len(metrics) > 1 else 0):
+        elif metric == "kl":
+            panels.kl_axis(panel)
+        else:
+            panel.set_ylim(-0.02, 1.02)
+        if drawn and not one_legend and metric == metrics[-1]:
             panels.legend(panel, {name: style for name, style in drawn.items() if name})
         depth = results.asked(asked[0])["model"]["depth"]
         panel.set_xlim(-0.03 * depth, 1.03 * depth)
-        panel.set_ylim((0, None) if metric == "kl" else (-0.02, 1.02))
-        panel.set_title(panels.pair_title(pair) if row == 0 else "")
+        title = panels.pair_title(pair) if row == 0 else ""
+        if one_legend and metric == metrics[0]:
+            title = _flagged(title, results, asked[0])
+        panel.set_title(title)
         panel.set_xlabel("layer" if metric == metrics[-1] else "")
         unit = ", nats" if metric == "kl" else ""
         panel.set_ylabel(
@@ -73,7 +87,7 @@ def _by_paraphrase(results: Results, metrics: Sequence[str], chosen: list[str]) 
         for (second, method), (index, question) in product(enumerate(chosen[:2]), enumerate(asked)):
             rows = of(results.metrics, question).filter(method=method)
             yield (
-                "" if second else question.paraphrase,
+                "" if second else _flagged(question.paraphrase, results, question),
                 rows,
                 nth(index)._replace(dashed=second > 0),
             )

@@ -7,9 +7,11 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from relprobe.report.palette import Style
+
+_LEAST_KL = 1e-5  # An exact fit would stretch a logarithmic axis down to rounding error.
 
 
 def grid(rows: int, columns: int, size: tuple[float, float] = (2.1, 1.55)) -> tuple[Figure, Any]:
@@ -63,14 +65,33 @@ def curve(axes: Axes, rows: pl.DataFrame, metric: str, style: Style, x: str = "l
     return True
 
 
+def kl_axis(axes: Axes) -> None:
+    """Logarithmic, since a diverging fit can be a hundred times the others."""
+    least, most = (max(end, _LEAST_KL) for end in axes.dataLim.intervaly)
+    axes.set_ylim(least / 1.3, most * 1.3)
+    axes.set_yscale("log")
+    axes.yaxis.set_major_locator(LogLocator(subs=(1,) if most > 100 * least else (1, 2, 5)))
+    axes.yaxis.set_minor_locator(NullLocator())
+    axes.yaxis.set_major_formatter("{x:g}")
+
+
 def legend(place: Figure | Axes, styles: dict[str, Style]) -> None:
-    """Below a figure, or inside a panel."""
+    """Below a figure, or below a panel's axis label."""
     handles = [Line2D([], [], **_look(style)) for style in styles.values()]
+    longest = max(map(len, styles), default=0)
     if isinstance(place, Figure):
-        longest = max(map(len, styles), default=0)
         columns = max(1, int(place.get_figwidth() / (0.6 + 0.065 * longest)))
         place.legend(handles, styles, loc="outside lower center", ncols=columns, frameon=False)
     else:
         place.legend(
-            handles, styles, fontsize=6.5, labelspacing=0.2, framealpha=0.7, edgecolor="none"
+            handles,
+            styles,
+            loc="upper center",
+            bbox_to_anchor=(0.5, 0),
+            borderaxespad=4.6,
+            ncols=max(1, 30 // (longest + 5)),
+            columnspacing=0.8,
+            fontsize=6.5,
+            labelspacing=0.2,
+            frameon=False,
         )
