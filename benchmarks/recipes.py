@@ -35,7 +35,7 @@ def shrunk_adam(rows: Rows, middle: int, last: int) -> str:
     before, after = (
         store.read_json(Cell(rows.question, "klrp-adam", layer).target)["kl"] for layer in size
     )
-    return f"{growth:.1f} times the size; KL {before:.3f} middle, {after:.3f} last, {shrunk:.3f} shrunk"
+    return f"size × {growth:.1f}; KL {before:.3f} middle, {after:.3f} last, {shrunk:.3f} shrunk"
 
 
 def larger_betas(rows: Rows, middle: int) -> str:
