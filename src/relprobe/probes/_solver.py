@@ -19,7 +19,7 @@ from relprobe.metrics import kl_rows, log_mean
 PENALTIES = tuple(10 ** (exponent / 2) for exponent in range(6, -13, -1))
 PATH_TOLERANCE = 1e-4
 FINAL_TOLERANCE = 1e-8
-MAX_ITERATIONS = 2_000
+MAX_ITERATIONS = 20_000  # Fewer rows than features, at the least penalty, can take thousands.
 _PAST_THE_BEST = 1.03  # The path ends once the validation KL is this many times its lowest.
 _HISTORY = 10
 _SKETCH_ROWS = 2_048
