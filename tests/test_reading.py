@@ -1,11 +1,14 @@
 """Files as people save them give the clean file's contexts, or a message that settles it."""
 
 import csv
+import gzip
 import io
 import json
 
 import openpyxl
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import xlsxwriter
 from hypothesis import given
@@ -202,8 +205,11 @@ def test_formulas(tmp_path):
         ("a.xlsx", "text,mood", "not an Excel workbook"),
         ("a.parquet", "text,mood", "cannot be read"),
         ("a.xls", "", "save it as"),
+        ("a.csv.gz", gzip.compress(delimited().encode())[:-20], "not a whole gzip file"),
+        ("a.json", '[\n{"text": "a"},\n{text}]', "line 3 is not JSON"),
+        ("a.json", '[{"text": "a \\ud83d", "mood": 1}]', "item 1: .* half of a character"),
     ],
-    ids=range(16),
+    ids=range(19),
 )
 def test_a_broken_file_is_named(name, content, message, build):
     with pytest.raises(InputError, match=message):
@@ -247,3 +253,136 @@ def test_what_a_csv_writer_wrote_is_read_back_or_refused_as_ambiguous(
     assert [[c.strip() for c in row] for row in found] == [
         [c.strip() for c in row] for row in expected
     ]
+
+
+def texts_and_labels(built):
+    return built[0].select("text", "label").rows()
+
+
+PLAIN = [(f"Sentence {i}, in full.", ("pos", "neg")[i % 2]) for i in range(24)]
+
+
+@pytest.mark.parametrize("header", [HEADER, HEADER[::-1], HEADER[:1]])
+@pytest.mark.parametrize(
+    "text", ["First, the facts\nMonday, noon\nIt was warm.", "f(a,b)\ng(c,d)\nend", "a\n\nb"]
+)
+def test_a_standard_csv_with_line_breaks_needs_no_setting(header, text, build):
+    rows = [dict(zip(HEADER, row, strict=True)) for row in [(text, "pos"), *PLAIN]]
+    content = delimited([header, *([row[name] for name in header] for row in rows)])
+    table, _ = build("a.csv", content, label="mood" if "mood" in header else None)
+    assert table["text"].to_list() == [row["text"] for row in rows]
+
+
+@pytest.mark.parametrize("delimiter", ",\t")
+def test_rows_that_a_stray_mark_joins_are_known_by_their_ids(delimiter, build):
+    texts = ['"Go on', "It rains", 'he said"', *(f"Sentence {i}." for i in range(24))]
+    content = "\n".join(map(delimiter.join, [("id", "text"), *enumerate_ids(texts)]))
+    with pytest.raises(InputError, match="joins lines 2 to 4"):
+        build("a.csv", content, label=None)
+
+
+def enumerate_ids(texts):
+    return [(f"doc-{i}", text) for i, text in enumerate(texts)]
+
+
+WIDE = [("site", label, "", text) for text, label in PLAIN]
+HEADLESS = {
+    "a.tsv": delimited(WIDE, delimiter="\t"),
+    "a.txt": delimited(WIDE, delimiter="\t"),
+    "a.csv": delimited(WIDE),
+    "a.xlsx": workbook(WIDE),
+}
+
+
+@pytest.mark.parametrize("name", HEADLESS)
+def test_a_file_without_a_header_loses_no_row_whichever_advice_is_followed(name, build):
+    assert texts_and_labels(build(name, HEADLESS[name], header=False, text=4, label=2)) == PLAIN
+    for keys in ({}, {"text": 4, "label": 2}, {"text": PLAIN[0][0], "label": "pos"}):
+        with pytest.raises(InputError, match="`header: false`"):
+            build(name, HEADLESS[name], **keys)
+    with pytest.raises(InputError, match=r"by number.*4: 'Sentence 0"):
+        build(name, HEADLESS[name], header=False)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.json", json.dumps(RECORDS, indent=1)),
+        ("lines.json", FORMS["lines.jsonl"]),
+        ("a.jsonl.gz", gzip.compress(FORMS["lines.jsonl"].encode())),
+        ("a.CSV.GZ", gzip.compress(delimited().encode())),
+        ("a.parquet.gz", gzip.compress(FORMS["table [1].parquet"])),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_json_arrays_and_gzip(name, content, build):
+    assert texts_and_labels(build(name, content)) == ROWS
+
+
+def test_an_array_of_strings(build):
+    content = json.dumps([text for text, _ in ROWS])
+    assert texts_and_labels(build("a.json", content, label=None)) == [(t, None) for t, _ in ROWS]
+
+
+@pytest.mark.parametrize(
+    ("line", "keys"),
+    [
+        ("{1}\t{0}", {"text": 2, "label": 1}),
+        ("{0}\t{1}", {"text": 1, "label": 2}),
+        ("{1}|{0}", {"text": 2, "label": 1}),
+    ],
+)
+def test_a_label_never_goes_into_the_context(line, keys, build):
+    lines = [line.format(text.replace(",", ""), label) for text, label in PLAIN]
+    advice = "`header: false, text: {text}, label: {label}`.*`delimiter: none`".format(**keys)
+    with pytest.raises(InputError, match=advice):
+        build("a.txt", "\n".join(lines), label=None)
+    found = texts_and_labels(build("a.txt", "\n".join(lines), header=False, **keys))
+    assert found == [(text.replace(",", ""), label) for text, label in PLAIN]
+    table, _ = build("a.txt", "\n".join(lines), label=None, delimiter="none")
+    assert table["text"].to_list() == lines
+
+
+def test_quoted_fields_among_bare_ones(build):
+    odd = ['"She said ""never"" and left."', '"It was late, he wrote.', '"Superb" is the word.']
+    content = "\n".join(map("\t".join, [HEADER, *((text, "neg") for text in odd), *PLAIN]))
+    with pytest.raises(InputError, match=r"line 3.*`quote: mixed`"):
+        build("a.tsv", content)
+    table, census = build("a.tsv", content, quote="mixed")
+    assert table["text"].to_list()[:3] == ['She said "never" and left.', *odd[1:]]
+    assert "look quoted" not in str(census["warnings"])
+    assert "1 texts of" in build("a.tsv", content, quote="none")[1]["warnings"][0]
+
+
+SPACED = [(f" {text}\t ", label) for text, label in PLAIN]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", delimited([HEADER[::-1], *((f"{m} ", t.replace(",", "")) for t, m in SPACED)])),
+        ("a.json", json.dumps([{"text": t.replace(",", ""), "mood": m} for t, m in SPACED])),
+    ],
+    ids=["csv", "json"],
+)
+def test_strip_false_keeps_the_white_space_of_texts_alone(name, content, build):
+    expected = [(text.replace(",", ""), label) for text, label in SPACED]
+    assert texts_and_labels(build(name, content, strip=False)) == expected
+    assert texts_and_labels(build(name, content)) == [(t.strip(), m) for t, m in expected]
+
+
+def test_values_that_mean_no_label_and_a_single_class(build):
+    content = delimited([HEADER, *((text, -n) for text, n in NUMBERED)])
+    table, census = build("a.csv", content, unlabelled=["-1"])
+    assert table["label"].to_list() == ["0", None] * 12
+    assert any("Every labelled row has the label `0`" in line for line in census["warnings"])
+
+
+def test_the_class_names_of_a_hugging_face_file(build):
+    features = {"mood": {"names": ["negative", "positive"], "_type": "ClassLabel"}}
+    table = pa.table({"text": [text for text, _ in PLAIN], "mood": [0, 1, -1] * 8})
+    about = {"huggingface": json.dumps({"info": {"features": features}})}
+    pq.write_table(table.replace_schema_metadata(about), stream := io.BytesIO())
+    found = build("a.parquet", stream.getvalue())[0]
+    assert found["label"].to_list() == ["negative", "positive", None] * 8
+    assert found["class_number"].to_list() == ["0", "1", None] * 8

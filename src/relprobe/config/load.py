@@ -1,6 +1,8 @@
 """Reading config files, and laying each over those before it."""
 
+import reprlib
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,6 +15,8 @@ from relprobe.errors import InputError, suggest
 SECTIONS = ("models", "datasets", "queries", "methods", "studies")
 # Facts about one source must not pass to another through `extends`.
 FOLLOW_THE_SOURCE = ("revision", "depth", "width", "billions")
+
+_MOST_VALUES = 1_000_000
 
 Schema = TypeVar("Schema", bound=BaseModel)
 
@@ -46,17 +50,23 @@ def validated(schema: type[Schema], value: object, *place: str) -> Schema:
         for problem in error.errors():
             path = problem["loc"][:-2] if problem["loc"][-1:] == ("[key]",) else problem["loc"]
             key = ".".join(map(str, (*place, *path)))
-            message = problem["msg"].removeprefix("Value error, ")
+            message, given = problem["msg"].removeprefix("Value error, "), problem["input"]
             if problem["type"] == "missing":
                 message = "this key is needed"
-            elif problem["type"] != "value_error" and not isinstance(problem["input"], dict | list):
-                message += f", not {'nothing' if problem['input'] is None else problem['input']!r}"
+            elif problem["type"] != "value_error" and not isinstance(given, dict | list):
+                message += f", not {reprlib.repr('nothing' if given is None else given)}"
             lines.append(f"{key}: {message}" if key else message)
         raise InputError("\n".join(dict.fromkeys(lines))) from None
 
 
 class _Loader(yaml.CSafeLoader):
     """Leaves `007`, `1.10` and dates as typed, for the schema to coerce; refuses a repeated key."""
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        if _expanded_size(node, {}) > _MOST_VALUES:
+            problem = f"its aliases (`*name`) expand to more than {_MOST_VALUES:,} values"
+            raise yaml.MarkedYAMLError(None, None, problem)
+        return super().construct_document(node)  # type: ignore[no-untyped-call]
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -69,6 +79,16 @@ class _Loader(yaml.CSafeLoader):
         return super().construct_mapping(node, deep)
 
 
+def _expanded_size(node: yaml.Node, known: dict[int, int]) -> int:
+    if isinstance(node, yaml.ScalarNode):
+        return 1
+    if id(node) not in known:
+        known[id(node)] = _MOST_VALUES  # for a node that holds itself
+        inner = chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
+        known[id(node)] = 1 + sum(_expanded_size(other, known) for other in inner)
+    return known[id(node)]
+
+
 for _tag in ("int", "float", "timestamp", "value"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
 
@@ -77,13 +97,15 @@ def _read(path: Path) -> dict[Any, Any]:
     try:
         with path.open("rb") as stream:
             return _mapping(str(path), yaml.load(stream, _Loader) or {})
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not valid YAML: {error}") from None
 
 
 def _mapping(place: str, value: object) -> dict[Any, Any]:
     if not isinstance(value, Mapping):
-        raise InputError(f"{place}: `key: value` pairs belong here, not {value!r}")
+        raise InputError(f"{place}: `key: value` pairs belong here, not {reprlib.repr(value)}")
     return dict(value)
 
 
@@ -94,7 +116,7 @@ def _resolved(place: str, entries: dict[Any, Any], earlier: dict[Any, Any]) -> d
         entry = _mapping(f"{place}.{name}", entries[name])
         parent, base = entry.pop("extends", None), {}
         if parent is not None:
-            parent = str(parent)
+            parent = reprlib.repr(parent) if isinstance(parent, list | dict) else str(parent)
             if parent in trail:
                 raise InputError(f"{place}.{name}.extends: `{parent}` extends `{name}` in turn")
             if parent != name and parent in entries:

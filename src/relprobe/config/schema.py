@@ -46,9 +46,12 @@ class Reading(Entry):
     encoding: Text | None = None
     """The encoding of a text file, such as `cp1252` or `utf-16`. UTF-8 if absent."""
     delimiter: Text | None = None
-    """The character between columns, or `tab`. Found from the header if absent."""
+    """The character between columns, `tab` or `none`. Found from the header if absent."""
     quote: Text | None = None
-    """The character that encloses a field, or `none` where quotation marks are plain text."""
+    """The character that encloses a field; `none` where quotation marks are plain text; or `mixed`
+    where they enclose some fields and are plain text in others."""
+    header: bool | None = None
+    """`false` for a table without a header, whose columns are then given by number from 1."""
     skip_rows: Whole | None = None
     """The number of lines above the header. If absent, the header is found by its names."""
     sheet: Text | None = None
@@ -69,8 +72,8 @@ class Reading(Entry):
     def _one_delimiter(cls, value: str | None) -> str | None:
         if value in ("tab", "\\t"):
             return "\t"
-        if value is not None and len(value) != 1:
-            raise ValueError("give one character, or `tab`")
+        if value not in (None, "none") and (len(str(value)) != 1 or value in ('"', "\n", "\r")):
+            raise ValueError("give one character other than a quotation mark, `tab` or `none`")
         return value
 
     @field_validator("quote", mode="before")
@@ -78,8 +81,8 @@ class Reading(Entry):
     def _one_quote(cls, value: object) -> object:
         if value is False or (isinstance(value, str) and fold(value) in ("", "none")):
             return "none"
-        if value is not None and not (isinstance(value, str) and len(value) == 1):
-            raise ValueError("give one character, or `none`")
+        if value not in (None, "mixed") and not (isinstance(value, str) and len(value) == 1):
+            raise ValueError("give one character, `none` or `mixed`")
         return value
 
 
@@ -108,13 +111,17 @@ class Dataset(Reading):
     """A set of contexts."""
 
     files: Annotated[list[Annotated[File, BeforeValidator(_file)]], Field(min_length=1), OneOrMore]
-    """CSV, TSV, JSON Lines, Parquet or Excel files, or text files with a context a line."""
+    """CSV, TSV, JSON, Parquet or Excel files, or text files with a context a line; or their gzips."""
     text: Text = "text"
     """The column of contexts."""
     label: Text | None = None
     """The column of true answers. The method needs none."""
     group: Text | None = None
     """A column whose equal values mark rows that must stay on one side of the split."""
+    unlabelled: Annotated[list[Text], OneOrMore] = []  # noqa: RUF012
+    """Values of the `label` column that mean no label, such as `["-1"]`."""
+    strip: bool = True
+    """Remove the white space around a text. A space or line break at its end is a token too."""
     max_chars: Count = 250
     """Longer contexts are dropped, and counted."""
     limit: Count | None = None

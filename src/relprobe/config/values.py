@@ -8,6 +8,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from relprobe.errors import suggest
 
+_LONGEST_NAME = 200
+
 
 def _text(value: object) -> object:
     if isinstance(value, bool):
@@ -31,6 +33,13 @@ def _name(value: str) -> str:
             f"`{value}` becomes part of a path, so it cannot hold a slash or a brace, "
             "start with a dot, a dash or a space, or end with a space"
         )
+    if re.search("<[a-z][a-z0-9_]*>", value):
+        raise ValueError(
+            f"`{value}` becomes part of a path, where Snakemake takes a word in angle brackets for "
+            "a variable: leave them out"
+        )
+    if len(value.encode()) > _LONGEST_NAME:
+        raise ValueError(f"a name becomes part of a path, so keep it under {_LONGEST_NAME} bytes")
     return value
 
 

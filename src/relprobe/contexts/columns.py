@@ -3,10 +3,16 @@
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from relprobe.config import Reading
 from relprobe.config.values import fold
 from relprobe.errors import InputError, listing, suggest
 
 HEADER_SEARCH = 50  # lines
+
+_NO_HEADER = (
+    "If that line is a row of data, set `header: false` and give the columns by number from 1, "
+    "as in `text: 2`."
+)
 
 Row = tuple[str, ...]
 
@@ -15,7 +21,28 @@ def has_columns(header: Iterable[str], wanted: Sequence[str]) -> bool:
     return {fold(name) for name in wanted} <= {fold(cell) for cell in header}
 
 
-def find_columns(path: Path, header: Sequence[str], wanted: Sequence[str]) -> list[int]:
+def layout(
+    path: Path, top: Sequence[list[str]], wanted: Sequence[str], reading: Reading
+) -> tuple[int, list[str], list[int]]:
+    """From a table's first rows: where its data starts, its header, and the wanted positions."""
+    if reading.header is not False:
+        found = likeliest_header(path, top, wanted)
+        advice = "" if reading.header else f" {_NO_HEADER}"
+        return found + 1, top[found], find_columns(path, top[found], wanted, advice)
+    first = next((row for row in top if "".join(row).strip()), [])
+    numbers = [str(number + 1) for number in range(len(first))]
+    wanted = ["1" if name == "text" and len(first) == 1 else name for name in wanted]
+    if wrong := [name for name in wanted if name not in numbers]:
+        raise InputError(
+            f"{path} has no column `{wrong[0]}`. With `header: false`, give columns by number. "
+            f"Its first row has {listing(f'{i}: {c[:40]!r}' for i, c in enumerate(first, 1))}."
+        )
+    return 0, numbers, [int(name) - 1 for name in wanted]
+
+
+def find_columns(
+    path: Path, header: Sequence[str], wanted: Sequence[str], advice: str = ""
+) -> list[int]:
     """The position of each wanted column. An exact name wins over one that differs in case."""
     positions = []
     for name in wanted:
@@ -27,6 +54,7 @@ def find_columns(path: Path, header: Sequence[str], wanted: Sequence[str]) -> li
             raise InputError(
                 f"{path} has no column `{name}`; its header has: {listing(names, 20) or 'none'}. "
                 + (near if near.endswith("?") else "Name it with `text`, `label` or `group`.")
+                + advice
             )
         if len(found) > 1:
             raise InputError(f"{path} has {len(found)} columns named `{name}`: rename one.")
@@ -48,13 +76,28 @@ def likeliest_header(path: Path, rows: Sequence[Sequence[str]], wanted: Sequence
         raise InputError(
             f"{path} has `{wanted[0]}` only below rows that look like data, under the header "
             f"{listing(next(filter(any, rows)))}. Name the right column with `text` or, if those "
-            "rows are a title, set `skip_rows` to the number of lines above the header."
+            "rows are a title, set `skip_rows` to the number of lines above the header. If "
+            "the file has no header, set `header: false` and give the columns by number from 1."
         )
     return best
 
 
-def pick(rows: Iterable[Sequence[str]], header: Sequence[str], at: list[int]) -> Iterator[Row]:
+def pick(
+    path: Path, rows: Iterable[list[str]], header: list[str], at: list[int], reading: Reading
+) -> Iterator[Row]:
     """The wanted cells of each row, less empty rows and the headers of files pasted together."""
+    repeats = total = 0
     for row in rows:
-        if "".join(row).strip() and (row != header or len(header) == 1):
+        is_header = row == header and len(header) > 1 and reading.header is not False
+        if "".join(row).strip() and not is_header:
+            total += 1
+            repeats += any(cell and cell == name for cell, name in zip(row, header, strict=False))
             yield tuple(row[i] if i < len(row) else "" for i in at)
+    # A label that passes for a column's name comes again in many rows, and a real name does not.
+    words = header[at[0]].split()
+    is_prose = len(words) > 3 and words[-1].endswith((".", "!"))
+    if reading.header is None and (is_prose or (len(words) > 1 and repeats > max(2, total / 100))):
+        raise InputError(
+            f"{path}: the header, {listing(cell[:40] for cell in header)}, looks like the rows "
+            f"below it. {_NO_HEADER} If it is the header, set `header: true`."
+        )

@@ -1,48 +1,48 @@
 """CSV and TSV. Where two readings would give other texts, the user is asked to choose."""
 
 import csv
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from relprobe.config import Reading
-from relprobe.contexts.columns import (
-    HEADER_SEARCH,
-    Row,
-    find_columns,
-    has_columns,
-    likeliest_header,
-    pick,
-)
+from relprobe.contexts.columns import HEADER_SEARCH, Row, has_columns, layout, pick
+from relprobe.contexts.lines import read_lines
 from relprobe.errors import InputError
 
 _DELIMITERS = ",;\t|"
 _ONE_COLUMN = "\0"  # a delimiter that no text holds
-_NO_QUOTES = "If quotation marks are plain text in this file, set `quote: none`."
+_REMEMBERED = 1_000  # values of each column, and rows of several lines
+ENCLOSED = '"(?:[^"]|"")*"'
+
+Lines = Iterator[tuple[int, str]]
 
 
 def read_delimited(
-    path: Path, lines: list[str], wanted: Sequence[str], reading: Reading
+    path: Path, wanted: Sequence[str], reading: Reading, strip: bool
 ) -> Iterator[Row]:
     csv.field_size_limit(2**31 - 1)
-    quoting: dict[str, Any] = (
-        {"quoting": csv.QUOTE_NONE}
-        if reading.quote == "none"
-        else {"quotechar": reading.quote or '"'}
-    )
-    first = reading.skip_rows or 0
-    top = lines[first : first + HEADER_SEARCH] or [""]
-    delimiters = [reading.delimiter or _delimiter(line, wanted) for line in top]
-    headers = [
-        next(csv.reader([line], delimiter=delimiter, skipinitialspace=True, **quoting), [])
+    lines = read_lines(path, reading)
+    top = list(islice(lines, HEADER_SEARCH)) or [(1, "")]
+    given = _ONE_COLUMN if reading.delimiter == "none" else reading.delimiter
+    if reading.header is False:
+        given = given or _steady_delimiter(path, [line for _, line in top])
+    delimiters = [given or _delimiter(line, wanted) for _, line in top]
+    candidates = [
+        next(_Reader(iter([line]), delimiter, reading, strict=False), [])
         for line, delimiter in zip(top, delimiters, strict=True)
     ]
-    found = likeliest_header(path, headers, wanted)
-    header, start = headers[found], first + found + 1
-    positions = find_columns(path, header, wanted)
-    dialect = {"delimiter": delimiters[found], "skipinitialspace": True, "strict": True, **quoting}
-    rows = _rows(path, lines, start, dialect, len(header), max(positions), reading)
-    return pick(rows, header, positions)
+    if reading.header is False:  # The first row may run over several lines.
+        candidates = list(_Reader(iter(top), delimiters[0], reading, strict=False))
+    start, header, positions = layout(path, candidates, wanted, reading)
+    delimiter = delimiters[max(start - 1, 0)]
+    # A space after each delimiter is the file's style if the header has it, and else the text's.
+    spaced = strip or (start > 0 and f"{delimiter} " in top[start - 1][1])
+    reader = _Reader(chain(top[start:], lines), delimiter, reading, spaced)
+    return pick(path, _checked(path, reader, header, max(positions)), header, positions, reading)
 
 
 def is_header(line: str, wanted: Sequence[str]) -> bool:
@@ -62,43 +62,135 @@ def _delimiter(header: str, wanted: Sequence[str]) -> str:
     return max([sniffed, *_DELIMITERS], key=lambda sign: has_columns(bare.split(sign), wanted))
 
 
-def _rows(
-    path: Path,
-    lines: list[str],
-    start: int,
-    dialect: dict[str, Any],
-    width: int,
-    last_wanted: int,
-    reading: Reading,
-) -> Iterator[list[str]]:
-    reader = csv.reader((line + "\n" for line in lines[start:]), **dialect)
-    delimiter, end = dialect["delimiter"], start
+def _steady_delimiter(path: Path, lines: list[str]) -> str:
+    """Without a header: the sign that parts nearly all rows into columns. Prose holds no tab."""
+
+    def parts(sign: str) -> bool:
+        rows = [row for row in csv.reader(lines, delimiter=sign) if "".join(row).strip()]
+        return sum(len(row) > 1 for row in rows) > 0.9 * len(rows)
+
+    signs = [sign for sign in _DELIMITERS if parts(sign)]
+    if "\t" in signs or len(signs) < 2:
+        return "\t" if "\t" in signs else [*signs, _ONE_COLUMN][0]
+    raise InputError(f"{path} has {' and '.join(map(repr, signs))} in its rows: set `delimiter`.")
+
+
+class _Reader:
+    """Rows of fields. It keeps the lines of the latest row, and the number of the first."""
+
+    def __init__(
+        self, lines: Lines, delimiter: str, reading: Reading, spaced: bool = True, **more: Any
+    ) -> None:
+        self.delimiter, self.quote = delimiter, reading.quote
+        self.lines: list[str] = []
+        self.number = 0
+        bare = self.quote in ("none", "mixed")
+        quoting = {"quoting": csv.QUOTE_NONE} if bare else {"quotechar": self.quote or '"'}
+        dialect: dict[str, Any] = {"strict": True, "skipinitialspace": spaced} | quoting | more
+        self._rows = csv.reader(self._noted(lines), delimiter=delimiter, **dialect)
+        sign = re.escape(delimiter)
+        self._field = re.compile(f"{sign}(?:({ENCLOSED})(?={sign}|$)|([^{sign}]*))")
+
+    def _noted(self, lines: Lines) -> Iterator[str]:
+        for number, line in lines:
+            self.number = self.number if self.lines else number
+            self.lines.append(line)
+            yield line + "\n"
+
+    def __iter__(self) -> "_Reader":
+        return self
+
+    def __next__(self) -> list[str]:
+        self.lines = []
+        row = next(self._rows)
+        if self.quote != "mixed":
+            return row
+        fields = self._field.findall(self.delimiter + self.lines[0])
+        return [quoted[1:-1].replace('""', '"') or bare for quoted, bare in fields]
+
+
+def _checked(path: Path, reader: _Reader, header: list[str], last: int) -> Iterator[list[str]]:
+    width, delimiter, doubts = len(header), reader.delimiter, _JoinedRows(reader)
     first_with: dict[int, int] = {}  # for each number of fields, its first line
     try:
         for row in reader:
-            begin, end = end, start + reader.line_num
-            if end - begin > 1 and reading.quote is None:
-                counts = [line.count(delimiter) for line in lines[begin:end] if line.strip()]
-                if counts and counts[0] < width and min(counts) >= max(last_wanted, width > 1):
-                    raise InputError(
-                        f"{path}, line {begin + 1}: a quotation mark joins lines {begin + 1} to "
-                        f"{end} into one row, yet each looks like a row of its own. {_NO_QUOTES} "
-                        "If they enclose a text of several lines, set `quote: '\"'`."
-                    )
             if "".join(row).strip():
-                first_with.setdefault(len(row), begin)
+                doubts.note(row)
+                first_with.setdefault(len(row), reader.number)
                 # Empty fields past the header's are harmless only if every row has as many.
                 surplus = max(first_with) > width and (len(first_with) > 1 or "".join(row[width:]))
-                if surplus or len(row) <= last_wanted:
+                if surplus or len(row) <= last:
                     fields = max(first_with) if surplus else len(row)
                     raise InputError(
-                        f"{path}, line {first_with[fields] + 1}: the row has {fields} fields and "
-                        f"the header {width}. Put a text that holds {delimiter!r} or a line break "
+                        f"{path}, line {first_with[fields]}: the row has {fields} fields and the "
+                        f"first has {width}. Put a text that holds {delimiter!r} or a line break "
                         "in quotation marks, or set `delimiter` or `quote`."
                     )
             yield row
     except csv.Error as error:
         raise InputError(
-            f"{path}, line {end + 1}: a quotation mark opens a field that does not close "
-            f"properly ({error}). {_NO_QUOTES}"
+            f"{path}, line {reader.number}: a quotation mark opens a field that does not close "
+            f"properly ({error}). {_PLAIN_QUOTES}"
         ) from None
+    if joined := doubts.first():
+        raise InputError(
+            f"{path}, line {joined[0]}: a quotation mark joins lines {joined[0]} to {joined[1]} "
+            f"into one row, yet each looks like a row of its own. {_PLAIN_QUOTES} If they enclose "
+            "a text of several lines, set `quote: '\"'`."
+        )
+
+
+_PLAIN_QUOTES = (
+    "If quotation marks are plain text throughout this file, set `quote: none`. If some fields "
+    'are enclosed in them, with "" for a mark inside, and others are bare, set `quote: mixed`.'
+)
+
+
+class _JoinedRows:
+    """Tells a text of several lines from rows that a stray quotation mark has joined.
+
+    The lines of joined rows hold what the other columns hold: a known label, or an id.
+    """
+
+    def __init__(self, reader: _Reader) -> None:
+        self._reader = reader
+        self._known: dict[int, set[str]] = defaultdict(set)
+        self._doubtful: list[tuple[int, list[str], list[str]]] = []
+        self._typed = False  # whether there is a bare field that a CSV writer would have enclosed
+
+    def note(self, row: list[str]) -> None:
+        reader = self._reader
+        if reader.quote is not None:
+            return
+        if len(reader.lines) > 1:
+            lines = [line for line in reader.lines if line.strip()]
+            parted = all(line.count(reader.delimiter) >= len(row) - 1 for line in lines)
+            if parted and len(self._doubtful) < _REMEMBERED:
+                self._doubtful.append((reader.number, reader.lines, row))
+        elif len(row) == 1:
+            self._typed |= bool(re.match('[^"].*[",]', reader.lines[0]))
+        else:
+            for column, value in enumerate(row):
+                if len(self._known[column]) < _REMEMBERED and 0 < len(value) < 50:
+                    self._known[column].add(_pattern(value))
+
+    def first(self) -> tuple[int, int] | None:
+        for number, lines, row in self._doubtful:
+            if all(self._is_a_row(line, row) for line in lines if line.strip()):
+                return number, number + len(lines) - 1
+        return None
+
+    def _is_a_row(self, line: str, joined: list[str]) -> bool:
+        if len(joined) == 1:
+            return self._typed
+        fields, text = line.split(self._reader.delimiter), ["\n" in f for f in joined].index(True)
+        others = {i: fields[i if i < text else i - len(joined)] for i in range(len(joined))}
+        del others[text]
+        return self._reader.delimiter == "\t" or any(
+            _pattern(value) in self._known[column] for column, value in others.items()
+        )
+
+
+def _pattern(value: str) -> str:
+    """The same for all ids of one kind, such as `doc-17` and `doc-204`, or two hashes."""
+    return re.sub(r"[0-9a-f-]{16,}|\d+", "0", value.strip())

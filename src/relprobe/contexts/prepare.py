@@ -21,7 +21,7 @@ Row = tuple[str | None, str, str]
 
 def general(path: Path, dataset: Dataset, reading: Reading) -> Iterator[Row]:
     wanted = [name for name in (dataset.text, dataset.label, dataset.group) if name]
-    for row in read_rows(path, wanted, reading):
+    for row in read_rows(path, wanted, reading, dataset.strip):
         yield row[0], row[1] if dataset.label else "", row[-1] if dataset.group else ""
 
 

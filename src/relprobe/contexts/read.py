@@ -1,105 +1,82 @@
 """Any supported file as rows of text. Nothing becomes a number or a missing value."""
 
-import json
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
-import polars as pl
-
 from relprobe.config import Reading
-from relprobe.contexts.columns import Row, find_columns, has_columns
+from relprobe.contexts.columns import Row
 from relprobe.contexts.delimited import is_header, read_delimited
+from relprobe.contexts.lines import form_of, opened, read_lines
+from relprobe.contexts.records import read_json, read_parquet
 from relprobe.errors import InputError
 
+_SAMPLED_LINES = 1_000
 
-def read_rows(path: Path, wanted: Sequence[str], reading: Reading) -> Iterator[Row]:
-    """The cells of the wanted columns, row by row."""
-    match path.suffix.lower():
+
+def read_rows(
+    path: Path, wanted: Sequence[str], reading: Reading, strip: bool = True
+) -> Iterator[Row]:
+    """The cells of the wanted columns, row by row. The first is the column of texts."""
+    match form_of(path):
         case ".csv" | ".tsv" | ".tab":
-            return read_delimited(path, read_lines(path, reading), wanted, reading)
+            return read_delimited(path, wanted, reading, strip)
         case ".txt" | ".text":
-            lines = read_lines(path, reading)
-            filled = [line for line in lines[reading.skip_rows :] if line.strip()]
-            if len(wanted) > 1 or reading.delimiter or is_header([*filled, ""][0], wanted):
-                return read_delimited(path, lines, wanted, reading)
-            return ((line,) for line in filled)
-        case ".jsonl" | ".ndjson":
-            return _json_lines(path, wanted, reading)
+            return _plain_text(path, wanted, reading, strip)
+        case ".json" | ".jsonl" | ".ndjson":
+            return read_json(path, wanted, reading)
         case ".parquet" | ".pq":
-            return _parquet(path, wanted)
+            return read_parquet(path, wanted)
         case ".xlsx" | ".xlsm":
             from relprobe.contexts.workbook import read_workbook
 
-            return read_workbook(path, path.read_bytes(), wanted, reading)
-    raise InputError(f"{path}: save it as .csv, .tsv, .jsonl, .parquet, .xlsx or .txt.")
+            with opened(path) as stream:
+                return read_workbook(path, stream.read(), wanted, reading)
+    raise InputError(f"{path}: save it as .csv, .tsv, .json, .jsonl, .parquet, .xlsx or .txt.")
 
 
-def read_lines(path: Path, reading: Reading) -> list[str]:
-    encoding = reading.encoding or "utf-8"
-    try:
-        text = path.read_text(encoding)
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            f"{path}, line {line}: the byte {error.object[error.start]:#04x} is not {encoding}. "
-            "Set the file's `encoding`: Excel on Windows saves CSV as `cp1252` in western "
-            'Europe and the Americas, and "Unicode text" as `utf-16`.'
-        ) from None
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise InputError(f"{path}, line {line} holds a zero byte: is its `encoding` `utf-16-le`?")
-    # `splitlines` would also break at U+001D and U+2028, which can stand inside a text.
-    return text.removeprefix("\ufeff").split("\n")
+def _plain_text(path: Path, wanted: Sequence[str], reading: Reading, strip: bool) -> Iterator[Row]:
+    def filled() -> Iterator[str]:
+        return (line for _, line in read_lines(path, reading) if line.strip())
+
+    top = list(islice(filled(), _SAMPLED_LINES))
+    if reading.delimiter != "none":
+        columns = _hidden_columns(top)
+        if reading.header is False:
+            is_table = wanted[0].isdecimal() and bool(columns or wanted[0] != "1")
+        else:
+            is_table = reading.header or is_header([*top, ""][0], wanted)
+        if is_table or len(wanted) > 1 or reading.delimiter:
+            return read_delimited(path, wanted, reading, strip)
+        if columns:
+            raise InputError(
+                f"{path} looks like a table, with lines such as {top[-1][:60]!r}, so a label "
+                f"would be part of the context. {columns} If each whole line is a context, set "
+                "`delimiter: none`."
+            )
+    return ((line,) for line in filled())
 
 
-def _json_lines(path: Path, wanted: Sequence[str], reading: Reading) -> Iterator[Row]:
-    decode = json.JSONDecoder(
-        parse_int=str,
-        parse_float=lambda number: number.removesuffix(".0"),  # as for Parquet, below
-        parse_constant=lambda _: None,
-    ).decode
-    layouts: dict[Row, list[str | None]] = {}
-    for number, line in enumerate(read_lines(path, reading), 1):
-        if number <= (reading.skip_rows or 0) or not line.strip():
+def _hidden_columns(lines: list[str]) -> str | None:
+    """How to read the lines, if they hold a label or an id beside the text."""
+    if len(lines) < 2:
+        return None
+    if all(line.startswith("__label__") for line in lines):
+        return "Put a tab after each label, and set `header: false, text: 2, label: 1`."
+    for sign in "\t,;|":
+        rows = [line.strip(" ").split(sign) for line in lines if sign in line.strip()]
+        if len(rows) < 0.9 * len(lines):
             continue
-        try:
-            record = decode(line)
-        except json.JSONDecodeError as error:
-            raise InputError(f"{path}, line {number} is not JSON: {error.msg}.") from None
-        if not isinstance(record, dict):
-            raise InputError(
-                f'{path}, line {number}: write an object, like {{"{wanted[0]}": ...}}.'
-            )
-        if (keys := tuple(record)) not in layouts:
-            layouts[keys] = [
-                keys[find_columns(path, keys, [name])[0]] if has_columns(keys, [name]) else None
-                for name in wanted
-            ]
-        values = [record.get(key) for key in layouts[keys]]
-        if any(isinstance(value, dict | list) for value in values):
-            raise InputError(
-                f"{path}, line {number}: a list or an object stands where text belongs."
-            )
-        yield tuple(json.dumps(v) if isinstance(v, bool) else v or "" for v in values)
-    # A line may leave a key out, but some line must have it.
-    seen = list(dict.fromkeys(key for keys in layouts for key in keys))
-    find_columns(path, seen, [name for name in wanted if not has_columns(seen, [name])])
-
-
-def _parquet(path: Path, wanted: Sequence[str]) -> Iterator[Row]:
-    table = pl.scan_parquet(path, glob=False, hive_partitioning=False)
-    try:
-        schema = table.collect_schema()
-        names = [schema.names()[i] for i in find_columns(path, schema.names(), wanted)]
-        columns = [pl.col(name) for name in names]
-        # A column of whole numbers with a gap is often stored as floats: 1.0 is the label 1.
-        texts = [
-            column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-            if schema[name].is_float()
-            else column.cast(pl.String)
-            for name, column in zip(names, columns, strict=True)
+        few = [
+            len(values) <= max(2, len(rows) // 5) and not any(" " in value for value in values)
+            for values in ({row[end].strip() for row in rows[1:]} for end in (0, -1))
         ]
-        picked = table.select(text.fill_null("").alias(str(i)) for i, text in enumerate(texts))
-        return picked.collect().iter_rows()
-    except pl.exceptions.PolarsError as error:
-        raise InputError(f"{path} cannot be read as columns of text: {error}") from None
+        if sign == "\t" or any(few):
+            sizes = [len("".join(column)) for column in zip(*rows, strict=False)]
+            text = 1 + sizes.index(max(sizes))
+            label = f", label: {1 if few[0] else len(sizes)}" if any(few) else ""
+            return (
+                f"Set `header: false, text: {text}{label}` or, if the first line names the "
+                "columns, give those names as `text` and `label`."
+            )
+    return None

@@ -37,10 +37,15 @@ def codes(column: pl.Series) -> Array:
     return column.rank("dense").fill_null(0).to_numpy().astype(np.int64)
 
 
+def classes(texts: pl.DataFrame) -> Array:
+    """The strata of a sample or a split."""
+    return codes(texts.get_column("class_number", default=texts["label"]))
+
+
 def split(texts: pl.DataFrame, seed: int) -> pl.DataFrame:
     """Add `split`, and `validation`: the training rows on which every choice is made."""
     rng = np.random.default_rng(seed)
-    groups, strata = texts["group"].to_numpy(), codes(texts["label"])
+    groups, strata = texts["group"].to_numpy(), classes(texts)
     test = choose(groups, strata, TEST_SHARE, rng)
     validation = np.zeros_like(test)
     validation[~test] = choose(groups[~test], strata[~test], VALIDATION_SHARE, rng)

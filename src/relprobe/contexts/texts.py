@@ -9,8 +9,10 @@ import polars as pl
 
 from relprobe.config import Dataset
 from relprobe.config.values import fold
+from relprobe.contexts.delimited import ENCLOSED
 from relprobe.contexts.prepare import PREPARATIONS
-from relprobe.contexts.split import choose, codes
+from relprobe.contexts.records import class_names
+from relprobe.contexts.split import choose, classes, codes
 from relprobe.errors import InputError, listing
 
 MIN_ROWS = 20
@@ -23,7 +25,7 @@ _CHUNK = 100_000
 
 def build_texts(dataset: Dataset, paths: list[Path]) -> tuple[pl.DataFrame, dict[str, Any]]:
     """The columns `id`, `text`, `label` and `group`, and a census. `id` counts the rows read."""
-    read = _read(dataset, paths)
+    read, cautions = _read(dataset, paths)
     filled = read.filter(pl.col("text") != "")
     short = filled.filter(pl.col("text").str.len_chars() <= dataset.max_chars)
     dropped = {"empty": (read["text"] == "").sum(), "too_long": len(filled) - len(short)}
@@ -33,7 +35,7 @@ def build_texts(dataset: Dataset, paths: list[Path]) -> tuple[pl.DataFrame, dict
     texts = short.with_columns(label=_commonest_spelling(short["label"]), group=_groups(short))
     if dataset.limit and dataset.limit < len(texts):
         rows, share = np.arange(len(texts)), dataset.limit / len(texts)
-        texts = texts.filter(choose(rows, codes(texts["label"]), share, np.random.default_rng(0)))
+        texts = texts.filter(choose(rows, classes(texts), share, np.random.default_rng(0)))
     dropped["over_limit"] = len(short) - len(texts)
 
     lengths = texts["text"].str.len_chars()
@@ -51,30 +53,56 @@ def build_texts(dataset: Dataset, paths: list[Path]) -> tuple[pl.DataFrame, dict
         "chars": {"min": lengths.min(), "mean": lengths.mean(), "max": lengths.max()},
         "bytes": texts["text"].str.len_bytes().sum(),
     }
-    return texts, census | {"warnings": _warnings(census)}
+    return texts, census | {"warnings": cautions + _warnings(census)}
 
 
-def cleaned(text: pl.Expr) -> pl.Expr:
+def cleaned(text: pl.Expr, strip: bool = True) -> pl.Expr:
     """The only changes made to a text: one kind of line end, and no white space around it."""
-    return text.str.replace_all(r"\r\n?", "\n").str.strip_chars()
+    text = text.str.replace_all(r"\r\n?", "\n")
+    return text.str.strip_chars() if strip else text.str.replace(r"^\s+$", "")
 
 
-def _read(dataset: Dataset, paths: list[Path]) -> pl.DataFrame:
+def _read(dataset: Dataset, paths: list[Path]) -> tuple[pl.DataFrame, list[str]]:
     schema = dict.fromkeys(("text", "label", "group"), pl.String)
-    chunks = [pl.DataFrame(schema=schema)]
+    tables: list[pl.DataFrame] = []
+    cautions = []
     for file, path in zip(dataset.files, paths, strict=True):
         rows = PREPARATIONS[dataset.prepare](path, dataset, dataset.reading(file))
+        chunks = [pl.DataFrame(schema=schema)]
         while chunk := list(islice(rows, _CHUNK)):
             chunks.append(pl.DataFrame(chunk, schema=schema, orient="row"))
-            if sum(map(len, chunks)) > MAX_ROWS_READ:
+            if sum(map(len, tables + chunks)) > MAX_ROWS_READ:
                 raise InputError(
                     f"{path}: at most {MAX_ROWS_READ:,} rows can be read. Bring a sample."
                 )
-    return (
-        pl.concat(chunks)
-        .with_columns(cleaned(pl.all()))
-        .select(pl.int_range(pl.len(), dtype=pl.Int64).alias("id"), pl.all())
-    )
+        table = pl.concat(chunks).with_columns(
+            cleaned(pl.col("text"), dataset.strip), cleaned(pl.exclude("text"))
+        )
+        tables.append(_labelled(table, dataset, path))
+        texts = table["text"]
+        quoted = texts.filter(texts.str.contains(f"^{ENCLOSED}$") & texts.str.contains('.""'))
+        if dataset.reading(file).quote == "none" and len(quoted):
+            cautions.append(
+                f"{len(quoted):,} texts of {file.path} still look quoted, as {quoted[0][:60]!r}. "
+                "`quote: mixed` reads those without their enclosing and doubled marks."
+            )
+    table = pl.concat(tables, how="diagonal")
+    return table.select(pl.int_range(pl.len(), dtype=pl.Int64).alias("id"), pl.all()), cautions
+
+
+def _labelled(rows: pl.DataFrame, dataset: Dataset, path: Path) -> pl.DataFrame:
+    """Classes by the file's names for them, and no label for the values that mean none."""
+    names = class_names(path, dataset.label) if dataset.label else {}
+    none = set(map(fold, dataset.unlabelled))
+    read_as = {
+        value: ""
+        if {fold(value), fold(names.get(value, value))} & none
+        else names.get(value, value)
+        for value in rows["label"].unique()
+    }
+    label = pl.col("label").replace(read_as)
+    number = {"class_number": pl.when(label != "").then("label")} if names else {}
+    return rows.with_columns(label=label, **number)
 
 
 def _check_size(rows: int, read: int, dropped: dict[str, Any], dataset: Dataset) -> None:
@@ -127,6 +155,11 @@ def _warnings(census: dict[str, Any]) -> list[str]:
         )
     if rare := [f"{name} ({n})" for name, n in census["classes"].items() if n < FEW_PER_CLASS]:
         warnings.append(f"Classes with too few rows to probe: {listing(rare)}.")
+    if len(census["classes"]) == 1:
+        warnings.append(
+            f"Every labelled row has the label `{next(iter(census['classes']))}`, so scores "
+            "against the labels say nothing. Check the `label` column."
+        )
     if census["unlabelled"]:
         warnings.append(f"{census['unlabelled']:,} rows have no label, and F1(GT) leaves them out.")
     return warnings

@@ -14,14 +14,7 @@ from openpyxl.utils.escape import unescape
 
 from relprobe.config import Reading
 from relprobe.config.values import fold
-from relprobe.contexts.columns import (
-    HEADER_SEARCH,
-    Row,
-    find_columns,
-    has_columns,
-    likeliest_header,
-    pick,
-)
+from relprobe.contexts.columns import HEADER_SEARCH, Row, has_columns, layout, pick
 from relprobe.errors import InputError, listing, suggest
 
 
@@ -36,25 +29,25 @@ def read_workbook(
     except (BadZipFile, KeyError):
         raise InputError(f"{path} is not an Excel workbook: save it as .xlsx or .csv.") from None
 
-    headers = {
-        sheet.title: _header(path, sheet, wanted, reading.skip_rows or 0)
+    skip = reading.skip_rows or 0
+    tops = {
+        sheet.title: [list(map(_shown, row)) for row in islice(_cells(sheet, skip), HEADER_SEARCH)]
         for sheet in typed.worksheets
     }
-    name = _sheet(path, {name: header for name, (_, header) in headers.items()}, wanted, reading)
-    line, header = headers[name]
-    positions = find_columns(path, header, wanted)
+    name = _sheet(path, tops, wanted, reading)
+    start, header, positions = layout(path, tops[name] or [[]], wanted, reading)
 
     def rows() -> Iterator[list[str]]:
         results: list[Any] = []
-        for index, cells in enumerate(_cells(typed[name], line + 1)):
+        for index, cells in enumerate(_cells(typed[name], skip + start)):
             row = [_shown(cell) for cell in cells]
             for i in positions:
                 if i < len(cells) and cells[i].data_type == "f" and reading.formulas != "text":
-                    results = results or list(_cells(computed[name], line + 1))
+                    results = results or list(_cells(computed[name], skip + start))
                     row[i] = _formula(path, cells[i], results[index][i], reading)
             yield row
 
-    return pick(rows(), header, positions)
+    return pick(path, rows(), header, positions, reading)
 
 
 def _cells(sheet: Any, skip: int) -> Iterator[Any]:
@@ -62,28 +55,24 @@ def _cells(sheet: Any, skip: int) -> Iterator[Any]:
     return islice(sheet.iter_rows(), skip, None)
 
 
-def _header(path: Path, sheet: Any, wanted: Sequence[str], skip: int) -> tuple[int, list[str]]:
-    top = [[_shown(cell) for cell in row] for row in islice(_cells(sheet, skip), HEADER_SEARCH)]
-    found = likeliest_header(path, top or [[]], wanted)
-    return skip + found, top[found] if top else []
-
-
 def _sheet(
-    path: Path, headers: dict[str, list[str]], wanted: Sequence[str], reading: Reading
+    path: Path, tops: dict[str, list[list[str]]], wanted: Sequence[str], reading: Reading
 ) -> str:
     if reading.sheet is not None:
-        for name in headers:
+        for name in tops:
             if fold(name) == fold(reading.sheet):
                 return name
-        raise InputError(
-            f"{path} has no sheet `{reading.sheet}`. {suggest(reading.sheet, headers)}"
-        )
-    fitting = [name for name, header in headers.items() if has_columns(header, wanted)]
+        raise InputError(f"{path} has no sheet `{reading.sheet}`. {suggest(reading.sheet, tops)}")
+    fitting = [
+        name
+        for name, top in tops.items()
+        if any(any(row) if reading.header is False else has_columns(row, wanted) for row in top)
+    ]
     if len(fitting) > 1:
         raise InputError(
             f"{path}: the sheets {listing(fitting)} all have the columns: set `sheet`."
         )
-    return (fitting or list(headers))[0]
+    return (fitting or list(tops))[0]
 
 
 def _formula(path: Path, typed: Any, computed: Any, reading: Reading) -> str:

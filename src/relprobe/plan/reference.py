@@ -36,7 +36,7 @@ def _meanings(schema: type[BaseModel]) -> dict[str, str]:
         for statements in pairwise(ast.iter_child_nodes(definition)):
             match statements:
                 case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(meaning))):
-                    found[name] = meaning
+                    found[name] = " ".join(meaning.split())
     return found
 
 
