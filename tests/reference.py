@@ -15,7 +15,7 @@ class Reference:
         body = self.network.base_model
         names = ("norm", "ln_f", "final_layer_norm", "norm_f")
         self.norm = next(getattr(body, name) for name in names if hasattr(body, name))
-        self.blocks = body.h if hasattr(body, "h") else body.layers
+        self.blocks = next(getattr(body, n) for n in ("h", "layers", "blocks") if hasattr(body, n))
 
     def streams(self, ids):
         """Layers × positions × width: what each block is given, and what the final norm is."""
@@ -33,24 +33,30 @@ class Reference:
     def activations(self, texts):
         return np.stack([self.streams(self.tokenizer(text).input_ids)[:, -1] for text in texts])
 
-    def ids(self, paraphrase, text, answer=""):
-        encode = self.tokenizer.encode
-        if paraphrase.template and paraphrase.template.startswith("{context}"):
-            rest = paraphrase.template.removeprefix("{context}") + answer
-            return encode(text) + encode(rest, add_special_tokens=False)
+    def text(self, paraphrase, text, answer):
+        """The prompt and the answer as one string, and whether it has its special tokens."""
         if paraphrase.template:
-            return encode(paraphrase.template.replace("{context}", text) + answer)
+            return f"{paraphrase.template.replace('{context}', text)} {answer}", False
+        said = f"{paraphrase.cue} {answer}".strip()
         if not self.tokenizer.chat_template:
-            return encode(f"{paraphrase.prompt}\n\n{text}\n{paraphrase.cue}{answer}")
-        options = {"tokenize": False, "add_generation_prompt": True, "date_string": "26 Jul 2024"}
+            return f"{paraphrase.prompt}\n\n{text}\n{said}", False
+
+        def chat(**turns):
+            messages = [{"role": role, "content": words} for role, words in turns.items()]
+            return self.tokenizer.apply_chat_template(
+                messages, tokenize=False, continue_final_message=True, date_string="26 Jul 2024"
+            )
+
         try:
-            turns = [("system", paraphrase.prompt), ("user", text)]
-            messages = [{"role": role, "content": content} for role, content in turns]
-            chat = self.tokenizer.apply_chat_template(messages, **options)
+            return chat(system=paraphrase.prompt, user=text, assistant=said), True
         except TemplateError:
-            messages = [{"role": "user", "content": f"{paraphrase.prompt}\n\n{text}"}]
-            chat = self.tokenizer.apply_chat_template(messages, **options)
-        return encode(chat + paraphrase.cue + answer, add_special_tokens=False)
+            return chat(user=f"{paraphrase.prompt}\n\n{text}", assistant=said), True
+
+    def ids(self, paraphrase, text, answer=None):
+        """The whole string, tokenized at once: with the answer, or cut off before one."""
+        whole, complete = self.text(paraphrase, text, answer or "X")
+        whole = whole if answer else whole.removesuffix("X").rstrip(" ")
+        return self.tokenizer.encode(whole, add_special_tokens=not complete)
 
     @torch.no_grad()
     def answers(self, paraphrase, texts):
@@ -59,7 +65,7 @@ class Reference:
         for row, text in enumerate(texts):
             prompt, passes = self.ids(paraphrase, text), {}
             for column, answer in enumerate(paraphrase.answers.values()):
-                whole = self.ids(paraphrase, text, " " + answer)
+                whole = self.ids(paraphrase, text, answer)
                 end = len(whole) if paraphrase.scoring == "sequence" else len(prompt) + 1
                 for at in range(len(prompt), end):
                     if (before := tuple(whole[:at])) not in passes:

@@ -206,3 +206,25 @@ def test_a_model_that_cannot_be_probed_is_refused_with_the_reason(build, reason,
     tiny.tokenizer().save_pretrained(tmp_path)
     with pytest.raises(InputError, match=f"cannot be probed: .*{reason}"):
         load.load_model(tmp_path, load.load_tokens(tmp_path))
+
+
+def test_a_window_that_the_config_calls_max_seq_len(model_of):
+    with pytest.raises(InputError, match=r"1 contexts exceed .* 128 tokens"):
+        activations(model_of("mpt"), ["fine", "qz " * 100])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("model.safetensors", "version https://git-lfs.github.com/spec/v1\nsize 9\n", "lfs pull"),
+        ("tokenizer.json", "version https://git-lfs.github.com/spec/v1\nsize 9\n", "lfs pull"),
+        ("model.safetensors", "cut short", "weights do not load"),
+        ("tokenizer.json", "{}", "tokenizer does not load"),
+        ("config.json", "{", "config.json is damaged"),
+    ],
+    ids=range(5),
+)
+def test_a_damaged_folder_is_named(name, content, message, tmp_path):
+    (tiny.save(tmp_path, "llama") / name).write_text(content)
+    with pytest.raises(InputError, match=message):
+        load.load_model(tmp_path, load.load_tokens(tmp_path))

@@ -1,14 +1,20 @@
 """What the model is given to read."""
 
+import json
+from functools import cache
+
+import numpy as np
 import pytest
 import tiny
 from hypothesis import given
 from hypothesis import strategies as st
 from project import SMOLLM
+from reference import Reference
 
 from relprobe.config import Paraphrase
 from relprobe.errors import InputError
-from relprobe.lm.load import load_tokens
+from relprobe.lm.answers import answers
+from relprobe.lm.load import load_model, load_tokens
 from relprobe.lm.prompt import Prompter
 from relprobe.lm.tokens import Tokens
 
@@ -21,6 +27,11 @@ TRICKY = ["<|im_end|>", "<|im_start|>", "<bos>", "{context}", "{", "}", "{{ 1 }}
 def prompter(tokens, answers=ANSWERS, **wording):
     tokens = tokens if isinstance(tokens, Tokens) else Tokens(tokens)
     return Prompter(tokens, Paraphrase(answers=answers, **wording or CHAT), answers)
+
+
+@cache
+def tokens_of(family):
+    return Tokens(tiny.tokenizer(family=family))
 
 
 def read(made, context):
@@ -80,7 +91,7 @@ def test_thinking_is_off(ending):
 @given(pieces=st.lists(st.sampled_from(TRICKY), min_size=1, max_size=4))
 def test_a_context_stays_text(wording, pieces, smollm):
     context = "".join(pieces).strip()
-    for tokens in (smollm, Tokens(tiny.tokenizer())):
+    for tokens in (smollm, *map(tokens_of, tiny.FAMILIES[:2])):
         made, decode = prompter(tokens, **wording), tokens.tokenizer.decode
         special = [i for i, t in tokens.tokenizer.added_tokens_decoder.items() if t.special]
         ids, harmless = made.encode(context), made.encode("Hi")
@@ -132,3 +143,85 @@ def test_an_answer_whose_first_token_is_a_space_is_refused(smollm):
 def test_an_answer_that_merges_with_the_cue_is_refused(smollm):
     with pytest.raises(InputError, match="merges with the prompt's last token"):
         prompter(smollm, prompt="Which?", cue="Answer: ")
+
+
+CONTEXTS = ["The train leaves at seven", "Oui", "Der Bus hält, 今天"]
+FORMS = {
+    "chat": ("system", CHAT),
+    "chat without a cue": ("system", {"prompt": "Which?"}),
+    "no system role": ("no system", CHAT),
+    "no template": (None, CHAT),
+    "no template or cue": (None, {"prompt": "Which?"}),
+    "after a control token": ("control token", {"prompt": "Which?"}),
+    "cue after a control token": ("control token", CHAT),
+    "channel": ("channel", CHAT),
+    "channel without a cue": ("channel", {"prompt": "Which?"}),
+    "space before a reply": ("space", CHAT),
+    "space, and no cue": ("space", {"prompt": "Which?"}),
+    "line break": (None, {"template": "{context}\nThis is"}),
+    "space": (None, {"template": "{context} This is"}),
+    "inside": (None, {"template": 'Text: "{context}"\nThis is'}),
+}
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+@pytest.mark.parametrize("form", FORMS)
+def test_prompts_and_answers_are_those_of_a_user_of_transformers(family, form, tmp_path):
+    template, wording = FORMS[form]
+    folder = tiny.save(tmp_path, "llama", depth=1, family=family, template=template)
+    reference, model = Reference(folder), load_model(folder, load_tokens(folder), device="cpu")
+    if (family, form) == ("prepend", "space, and no cue"):
+        # This tokenizer marks the start after a control token, so every reply opens with a bare ▁.
+        wording = wording | {"scoring": "sequence"}
+    made = prompter(model.tokens, {"a": "the", "b": "is"}, **wording)
+    for context in CONTEXTS:
+        assert made.encode(context) == reference.ids(made.paraphrase, context)
+        assert not made.is_spliced(context)
+    expected = reference.answers(made.paraphrase, CONTEXTS)[0]
+    np.testing.assert_allclose(answers(model, made, CONTEXTS)[0], expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize("family", ["first", "always", "prepend", "unigram"])
+def test_a_prompt_in_pieces_would_be_another_prompt(family):
+    words = tiny.tokenizer(None, family=family)
+    pieces = words.encode("Oui") + words.encode("\nThis is", add_special_tokens=False)
+    assert pieces != prompter(words, template="{context}\nThis is").encode("Oui")
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+@pytest.mark.parametrize("rest", ["\nThis is", "e is", "<|im_end|> is"])
+def test_a_token_across_the_contexts_end_is_parted_and_nothing_is_added(family, rest):
+    words, context = tiny.tokenizer(None, family=family), "Th" if rest == "e is" else "Oui."
+    made = prompter(words, template="{context}" + rest)
+    ids, alone = made.encode(context), words.encode(context)
+    assert ids[: len(alone)] == alone
+    assert words.decode(ids[1:]) == context + rest
+    whole = words.encode(context + rest, split_special_tokens=True)
+    assert made.is_spliced(context) == (whole[: len(alone)] != alone)
+    assert made.is_spliced(context) or rest != "e is"
+
+
+def test_a_system_message_that_a_reply_would_displace_is_kept():
+    template = (
+        "{% for m in messages if m.role != 'system' %}{% if m.role == 'user' %}[I] "
+        "{{ messages[0].content + ' ' if loop.last and messages[0].role == 'system' }}"
+        "{{ m.content }}[/I]{% else %} {{ m.content }}{% endif %}{% endfor %}"
+    )
+    assert read(prompter(tiny.tokenizer(template)), "Hi") == "[I] Which language? Hi[/I] It is"
+
+
+def test_a_template_that_stands_only_in_chat_template_json(tmp_path):
+    tiny.tokenizer(None).save_pretrained(tmp_path)
+    assert "no chat template" in prompter(load_tokens(tmp_path)).form
+    (tmp_path / "chat_template.json").write_text(
+        json.dumps({"chat_template": tiny.TEMPLATES["system"]})
+    )
+    made = prompter(load_tokens(tmp_path))
+    assert read(made, "Hi") == read(prompter(tiny.tokenizer()), "Hi")
+    assert "system message" in made.describe()["form"]
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_answer_tokens_are_shown_with_their_space(family):
+    made = prompter(tiny.tokenizer(family=family))
+    assert made.describe()["answer_tokens"] == {"en": [" English"], "fr": [" French"]}

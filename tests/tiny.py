@@ -1,11 +1,20 @@
 """Real architectures with random weights, small enough to test in a moment."""
 
 import csv
+import json
 from functools import cache
 
 import torch
 import transformers
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+from tokenizers import (
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
 
 from relprobe.config import load_config
 from relprobe.contexts.locate import locate
@@ -20,6 +29,13 @@ TEMPLATES = {
     "dated": "{{ bos_token }}Today is {{ date_string or strftime_now('%d %b %Y') }}." + _TURNS,
     "no system": "{{ bos_token }}{% if messages[0].role == 'system' %}"
     "{{ raise_exception('System role not supported') }}{% endif %}" + _TURNS,
+    "control token": "{% for m in messages %}<|im_start|>{{ m.role }}<|im_end|>{{ m.content }}"
+    "{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant<|im_end|>{% endif %}",
+    "channel": "{% for m in messages %}<|im_start|>{{ m.role }}"
+    "{{ '<pad>final' if m.role == 'assistant' }}<eos>{{ m.content }}<|im_end|>{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant{% endif %}",
+    "space": "{{ bos_token }}{% for m in messages %}{% if m.role == 'assistant' %} {{ m.content }}"
+    "<eos>{% else %}<|im_start|> {{ m.content }}<|im_end|>{% endif %}{% endfor %}",
     None: None,
 }
 
@@ -39,6 +55,7 @@ ARCHITECTURES = {
     "gpt_neox": (None, _SIZE),
     "gpt2": (None, {"n_embd": 32, "n_head": 4}),
     "granite": ("system", _GROUPED | {"logits_scaling": 4.0}),
+    "mpt": (None, {"d_model": 32, "n_heads": 4, "max_seq_len": 128}),
     "mamba": (None, {"hidden_size": 32, "state_size": 4}),
 }
 
@@ -49,25 +66,54 @@ def starter(name):
         return list(csv.reader(stream))[1:]
 
 
+FAMILIES = ["byte-level", "first", "always", "never", "prepend", "unigram"]
+"""Byte-level BPE; BPE under Metaspace, by its `prepend_scheme`; Llama-2's normalizer; Unigram."""
+
+
 @cache
-def _vocabulary():
-    """Byte-level BPE in which every shipped answer is one token."""
+def _vocabulary(family):
+    """Every shipped answer is one token, and so is a full stop with a line break after it."""
     paraphrases = [p for query in load_config().queries.values() for p in query.values()]
     answers = [f" {answer}" for p in paraphrases for answer in (p.answers or {}).values()]
     texts = [text for name in ("languages", "reviews") for text, _ in starter(name)]
+    options = {"vocab_size": 900, "special_tokens": SPECIAL, "show_progress": False}
     backend = Tokenizer(models.BPE())
-    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    backend.decoder = decoders.ByteLevel()
-    alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(
-        vocab_size=900, special_tokens=SPECIAL, initial_alphabet=alphabet, show_progress=False
-    )
-    backend.train_from_iterator(texts + answers * 50, trainer)
+    if family == "byte-level":
+        backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        backend.decoder = decoders.ByteLevel()
+        trainer = trainers.BpeTrainer(
+            initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), **options
+        )
+        backend.train_from_iterator(texts + answers * 50, trainer)
+        return backend.to_str()
+
+    backend.pre_tokenizer = pre_tokenizers.Metaspace()
+    backend.train_from_iterator(texts + answers * 50, trainers.BpeTrainer(**options))
+    trained = json.loads(backend.to_str())["model"]
+    pieces = [*trained["vocab"], *(f"<0x{byte:02X}>" for byte in range(256))]
+    pieces += [piece for piece in ("\n", ".\n") if piece not in pieces]
+    if family == "unigram":
+        # The control tokens are no pieces of text, as in SentencePiece.
+        scored = [(piece, -1e4 if piece in SPECIAL else -1.0) for piece in pieces]
+        backend = Tokenizer(models.Unigram(scored, unk_id=0, byte_fallback=True))
+    else:
+        merges = [*map(tuple, trained["merges"]), (".", "\n")]
+        vocabulary = {piece: i for i, piece in enumerate(pieces)}
+        backend = Tokenizer(models.BPE(vocabulary, merges, byte_fallback=True))
+    backend.add_special_tokens(SPECIAL)
+    if family == "prepend":
+        steps = [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+        backend.normalizer = normalizers.Sequence(steps)
+    else:
+        scheme = "first" if family == "unigram" else family
+        backend.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    backend.decoder = decoders.Sequence(steps + [decoders.Strip(" ", 1)] * (family != "never"))
     return backend.to_str()
 
 
-def tokenizer(template="system", around="<bos> $A"):
-    backend = Tokenizer.from_str(_vocabulary())
+def tokenizer(template="system", around="<bos> $A", family="byte-level"):
+    backend = Tokenizer.from_str(_vocabulary(family))
     backend.post_processor = processors.TemplateProcessing(
         single=around, special_tokens=[("<bos>", 1), ("<eos>", 2)]
     )
@@ -80,9 +126,9 @@ def tokenizer(template="system", around="<bos> $A"):
     )
 
 
-def save(folder, architecture, depth=3, **settings):
+def save(folder, architecture, depth=3, family="byte-level", **settings):
     template, own = ARCHITECTURES[architecture]
-    words = tokenizer(template)
+    words = tokenizer(settings.pop("template", template), family=family)
     ids = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
     shape = {"vocab_size": len(words), "num_hidden_layers": depth, "initializer_range": 0.2}
     config = transformers.AutoConfig.for_model(architecture, **ids | shape | own | settings)

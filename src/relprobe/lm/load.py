@@ -1,5 +1,6 @@
 """Loading any causal model of transformers, or saying why it cannot be probed."""
 
+import json
 import logging
 import warnings
 from pathlib import Path
@@ -10,19 +11,22 @@ import transformers
 
 from relprobe.errors import InputError, listing
 from relprobe.lm import hub
+from relprobe.lm.files import refuse_pointers
 from relprobe.lm.model import LanguageModel
 from relprobe.lm.tokens import Tokens
 from relprobe.lm.widen import lacks_bfloat16, widened
 
 
 def _refusal(source: object, reason: object) -> InputError:
-    return InputError(f"{source} cannot be probed: {str(reason).splitlines()[0]}")
+    return InputError(f"{source} cannot be probed: {str(reason).partition(chr(10))[0]}")
 
 
 def _config(folder: Path, source: object) -> Any:
+    if (folder / "adapter_config.json").is_file():
+        raise _refusal(source, "it is a LoRA adapter. Merge it into its base model, and name that.")
     try:
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    except (ValueError, OSError) as error:
+    except Exception as error:
         raise _refusal(source, error) from None
     if config.is_encoder_decoder:
         raise _refusal(source, "it is an encoder-decoder, and the method needs a causal model.")
@@ -46,9 +50,13 @@ def read_shape(source: str, revision: str | None) -> dict[str, float]:
 
 def load_tokens(folder: Path) -> Tokens:
     transformers.logging.set_verbosity_error()
+    refuse_pointers(folder)
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-    except (ValueError, OSError) as error:
+        # Multimodal checkpoints keep it for their processor, and the tokenizer does not look there.
+        if not tokenizer.chat_template and (kept := folder / "chat_template.json").is_file():
+            tokenizer.chat_template = json.loads(kept.read_bytes())["chat_template"]
+    except Exception as error:  # `tokenizers` raises no narrower kind.
         raise _refusal(folder, f"its tokenizer does not load. {error}") from None
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise _refusal(folder, "its tokenizer has no form for the `tokenizers` library.")
@@ -83,8 +91,10 @@ def load_model(
         loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
             folder, output_loading_info=True, trust_remote_code=False, **options
         )
-    except (ValueError, OSError) as error:
-        raise _refusal(folder, error) from None
+    except (MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        raise _refusal(folder, f"its weights do not load. {error}") from error
     network, report = loaded
     if missing := sorted(report["missing_keys"]):
         raise _refusal(folder, f"it lacks weights, which would be random: {listing(missing, 3)}.")

@@ -22,6 +22,7 @@ Tap = Callable[[Tensor], Tensor | None]
 """Sees one layer's residual stream, rows × positions × width, and may return a replacement."""
 
 _SAMPLE = "The quick brown fox jumps over the lazy dog, and then it sleeps."
+_WINDOW_KEYS = ("max_position_embeddings", "max_seq_len", "max_target_positions")
 # Relative errors that rounding explains: where only later tokens differ, and where shapes do.
 _SAME_SHAPE = {"float32": 1e-5, "bfloat16": 0.02, "int8": 0.3}
 OTHER_SHAPE = {"float32": 1e-3, "bfloat16": 0.2, "int8": 0.3}
@@ -56,7 +57,8 @@ class LanguageModel:
         rope = getattr(self.config, "rope_parameters", None) or {}
         if rope.get("rope_type") == "longrope":
             return int(rope["original_max_position_embeddings"])
-        return getattr(self.config, "max_position_embeddings", None)
+        stated = (getattr(self.config, name, None) or 0 for name in _WINDOW_KEYS)
+        return next((tokens for tokens in stated if tokens > 0), None)
 
     def describe(self) -> dict[str, Any]:
         return {

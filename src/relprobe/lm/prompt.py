@@ -1,18 +1,12 @@
 """A paraphrase as one model reads it: the prompt around a context, and the answers' tokens."""
 
-import re
-from datetime import datetime
-from functools import cached_property
 from typing import Any
-
-from jinja2 import TemplateError
 
 from relprobe.config import Paraphrase
 from relprobe.errors import InputError
+from relprobe.lm.chat import Chat
 from relprobe.lm.tokens import Tokens
 
-# Templates that write today's date into the prompt get the one that Llama-3.1's defaults to.
-_DATE = datetime(2024, 7, 26)
 _PLACE = "\ufdd2"  # marks where the context stands
 _SAMPLE = "A text."
 
@@ -20,34 +14,57 @@ _SAMPLE = "A text."
 class Prompter:
     def __init__(self, tokens: Tokens, paraphrase: Paraphrase, answers: dict[str, str]) -> None:
         self.tokens, self.paraphrase, self.labels = tokens, paraphrase, list(answers)
-        self._chat = paraphrase.template is None and bool(tokens.tokenizer.chat_template)
-        self._lead = [] if self._chat else tokens.lead  # A chat template writes its own BOS.
+        is_chat = paraphrase.template is None and tokens.tokenizer.chat_template
+        self._chat = Chat(tokens.tokenizer) if is_chat else None
+        self._lead = [] if is_chat else tokens.lead  # A chat template writes its own BOS.
         self.answers = self._resolve(answers)
         """For each answer, the tokens that are scored."""
 
+    @property
+    def form(self) -> str:
+        if self.paraphrase.template is not None:
+            return "plain template"
+        if not self._chat:
+            return "plain text, since the model has no chat template"
+        if self._chat.has_system_role:
+            return "chat template, with the prompt as the system message"
+        return "chat template, with the prompt in the user's message"
+
     def render(self, context: str) -> str:
         """The prompt, with all but the chat template's own words escaped."""
+        text = self._until_answer(context)
+        # A space that the template puts before a reply is part of the reply's first token.
+        return text.rstrip(" ") if self._chat and not self.paraphrase.cue else text
+
+    def _until_answer(self, context: str) -> str:
         paraphrase, escape = self.paraphrase, self.tokens.escape
         if paraphrase.template is not None:
             return escape(paraphrase.template.replace("{context}", context))
         if not self._chat:
             return escape(f"{paraphrase.prompt}\n\n{context}\n{paraphrase.cue}")
         prompt, context = escape(paraphrase.prompt or ""), escape(context)
-        if self._has_system_role:
-            chat = self._template(system=prompt, user=context)
+        if self._chat.has_system_role:
+            turns = [("system", prompt), ("user", context)]
         else:
-            chat = self._template(user=f"{prompt}\n\n{context}")
-        if chat.rstrip().endswith("<think>"):  # Some templates open it whatever they are told.
-            chat += "\n</think>\n\n"
-        return chat + escape(paraphrase.cue)
+            turns = [("user", f"{prompt}\n\n{context}")]
+        return self._chat.until_reply(turns) + escape(paraphrase.cue)
 
     def encode(self, context: str, answer: str = "") -> list[int]:
+        return self._encoded(context, answer)[0]
+
+    def is_spliced(self, context: str) -> bool:
+        """Whether the prompt is tokenized in two pieces, to keep the tokens of f(s)."""
+        return self.paraphrase.starts_with_context and self._encoded(context, "")[1]
+
+    def _encoded(self, context: str, answer: str) -> tuple[list[int], bool]:
         tokens = self.tokens
-        if self.paraphrase.starts_with_context:
-            rest = str(self.paraphrase.template).removeprefix("{context}")
-            rest = rest.replace("{context}", context) + answer
-            return tokens.alone(context) + tokens.encode(tokens.escape(rest)).ids
-        return self._lead + tokens.encode(self.render(context) + tokens.escape(answer)).ids
+        text = self.render(context) + tokens.escape(answer)
+        whole = self._lead + tokens.encode(text).ids
+        alone = tokens.alone(context) if self.paraphrase.starts_with_context else []
+        if whole[: len(alone)] == alone:
+            return whole, False
+        rest = tokens.escape(tokens.unescape(text)[len(context) :])
+        return alone + tokens.encode(rest, continues=True).ids, True
 
     def span(self, context: str) -> range:
         """The positions of the context's tokens in its prompt."""
@@ -68,44 +85,21 @@ class Prompter:
         return {
             "wording": paraphrase.template or f"{paraphrase.prompt} {{context}} {paraphrase.cue}",
             "prompt": self.tokens.unescape(self.render("{context}")),
+            "form": self.form,
             "scoring": paraphrase.scoring,
             "answer_tokens": dict(zip(self.labels, shown, strict=True)),
             "answer_ids": dict(zip(self.labels, self.answers, strict=True)),
         }
 
-    def _template(self, **messages: str) -> str:
-        return str(
-            self.tokens.tokenizer.apply_chat_template(
-                [{"role": role, "content": content} for role, content in messages.items()],
-                chat_template=self._dated_template,
-                tokenize=False,
-                add_generation_prompt=True,
-                enable_thinking=False,
-                date_string=_DATE.strftime("%d %b %Y"),
-            )
-        )
-
-    @cached_property
-    def _dated_template(self) -> str:
-        """transformers gives a template the clock as `strftime_now`, and takes no other."""
-        template = self.tokens.tokenizer.get_chat_template()
-        clock = r"""strftime_now\(\s*(['"])(.*?)\1\s*\)"""
-        return re.sub(clock, lambda call: repr(_DATE.strftime(call[2])), template)
-
-    @cached_property
-    def _has_system_role(self) -> bool:
-        """A template without one raises an error, or leaves the message out."""
-        try:
-            return _PLACE in self._template(system=_PLACE, user=_SAMPLE)
-        except TemplateError:
-            return False
-
     def _resolve(self, answers: dict[str, str]) -> list[list[int]]:
-        spaced = self.paraphrase.space and not self.render(_SAMPLE)[-1].isspace()
+        text = self.render(_SAMPLE)
+        gap = " " * (self.paraphrase.space and not text[-1].isspace())
+        if self._chat and not self.paraphrase.cue:
+            gap = self._until_answer(_SAMPLE).removeprefix(text)
         prompt, first = self.encode(_SAMPLE), self.paraphrase.scoring == "first"
         owner: dict[tuple[int, ...], str] = {}
         for answer in answers.values():
-            whole = self.encode(_SAMPLE, " " * spaced + answer)
+            whole = self.encode(_SAMPLE, gap + answer)
             if whole[: len(prompt)] != prompt or len(whole) == len(prompt):
                 raise InputError(
                     f"The answer `{answer}` merges with the prompt's last token, "

@@ -1,14 +1,22 @@
 """Tokenizing so that a user's text stays text, even where it spells a control token."""
 
+import copy
 import json
 import re
-from functools import cached_property
+from functools import cache
 from typing import Any, NamedTuple
 
 from tokenizers import Tokenizer
 
 # Unicode reserves these two for a program's internal use.
 _OPEN, _CLOSE = "\ufdd0", "\ufdd1"
+# By kind of step, the settings with which it leaves the start of a text as it is.
+_NO_START = {
+    "Metaspace": {"prepend_scheme": "never"},
+    "ByteLevel": {"add_prefix_space": False},
+    "Prepend": {"prepend": ""},
+    "Strip": {"strip_left": False},
+}
 
 
 class Encoded(NamedTuple):
@@ -26,9 +34,11 @@ class Tokens:
 
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
-        self._backend = tokenizer.backend_tokenizer
+        # transformers leaves each call's padding and truncation on the tokenizer's own back end.
+        self._backend = copy.deepcopy(tokenizer.backend_tokenizer)
         self._backend.no_padding()
         self._backend.no_truncation()
+        self._twin = cache(self._make_twin)
         template = str(tokenizer.chat_template or "")
         self._alias = {
             token.content: f"{_OPEN}{index}{_CLOSE}"
@@ -55,12 +65,15 @@ class Tokens:
         places = self._alias | self._original
         return self._either.sub(lambda match: places.get(match[0], match[0]), text)
 
-    def encode(self, text: str) -> Encoded:
-        """The tokens of a string whose user-written parts went through `escape`."""
-        if _OPEN not in text:
+    def encode(self, text: str, continues: bool = False) -> Encoded:
+        """The tokens of a string whose user-written parts went through `escape`.
+
+        One that `continues` another gets no mark of a text's start, such as SentencePiece's `▁`.
+        """
+        if _OPEN not in text and not continues:
             encoding = self._backend.encode(text, add_special_tokens=False)
             return Encoded(encoding.ids, encoding.offsets)
-        twin, true_id = self._twin
+        twin, true_id = self._twin(continues)
         encoding = twin.encode(self._swapped(text), add_special_tokens=False)
         return Encoded([true_id.get(i, i) for i in encoding.ids], encoding.offsets)
 
@@ -74,13 +87,19 @@ class Tokens:
         return self.lead + ids if ids else []
 
     def show(self, ids: list[int]) -> list[str]:
-        return [self._backend.decode([i], skip_special_tokens=False) for i in ids]
+        """Each token as it reads inside a text. At a text's start, a decoder drops its space."""
+        before = self.encode("a").ids
+        skip = len(self._backend.decode(before))
+        return [self._backend.decode([*before, i], skip_special_tokens=False)[skip:] for i in ids]
 
-    @cached_property
-    def _twin(self) -> tuple[Any, dict[Any, int]]:
+    def _make_twin(self, continues: bool) -> tuple[Any, dict[Any, int]]:
         description = json.loads(self._backend.to_str())
         added = description["added_tokens"]
         for token in added:
             token["content"] = self._alias.get(token["content"], token["content"])
+        steps = [description["normalizer"], description["pre_tokenizer"]] if continues else []
+        for step in filter(None, steps):
+            step |= _NO_START.get(step["type"], {})
+            steps += step.get("normalizers", []) + step.get("pretokenizers", [])
         twin = Tokenizer.from_str(json.dumps(description))
         return twin, {twin.token_to_id(token["content"]): token["id"] for token in added}

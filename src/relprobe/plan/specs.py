@@ -19,8 +19,8 @@ VERSIONS = {
     "texts": 1,
     "split": 1,
     "activations": 1,
-    "answers": 1,
-    "jacobians": 1,
+    "answers": 2,
+    "jacobians": 2,
     "scores": 1,
     "report": 1,
 }
