@@ -18,6 +18,7 @@ include: "workflow/rules/extract.smk"
 include: "workflow/rules/probe.smk"
 include: "workflow/rules/intervene.smk"
 include: "workflow/rules/report.smk"
+include: "workflow/rules/preflight.smk"
 include: "workflow/rules/studies.smk"
 
 

@@ -18,10 +18,10 @@ import numpy as np
 import polars as pl
 import synthetic
 from measure import ROOT, snakemake, timed
+from relprobe.plan.resources import ENVIRONMENT, usable_cores
 
 from relprobe import store
 from relprobe.config import load_config
-from relprobe.plan.resources import ENVIRONMENT, usable_cores
 from relprobe.rows import Rows
 
 PEERS = ROOT / ".venv-peers"

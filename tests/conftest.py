@@ -1,4 +1,5 @@
 import shutil
+import tarfile
 from copy import deepcopy
 from functools import cache
 
@@ -6,10 +7,11 @@ import polars as pl
 import pytest
 import tiny
 from hypothesis import settings
-from project import Project
+from project import ROOT, Project
 
 from relprobe.config import load_config
 from relprobe.lm import hub, load
+from relprobe.plan.grid import Grid
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -93,3 +95,21 @@ def copy_of_study(study, tmp_path):
     """As a user would take results home: without Snakemake's own folder."""
     shutil.copytree(study.folder, tmp_path / "copy", ignore=lambda *_: [".snakemake"])
     return Project(tmp_path / "copy", deepcopy(study.config))
+
+
+@pytest.fixture
+def grid_of(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def grid(text=""):
+        (tmp_path / "mine.yaml").write_text(text, encoding="utf-8")
+        return Grid(load_config([tmp_path / "mine.yaml"]))
+
+    return grid
+
+
+@pytest.fixture
+def released(tmp_path):
+    with tarfile.open(ROOT / "tests/releases/format-1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path

@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 import pytest
-from test_probes import planted
-from test_workflow import CELLS, MODEL
+from planted import planted
+from project import CELLS, MODEL
 
 import relprobe
 from relprobe import cli, metrics

@@ -4,20 +4,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from planted import answered
 from scipy.special import log_softmax, softmax
 from scipy.stats import entropy
 from sklearn.metrics import accuracy_score, f1_score
 
 from relprobe import metrics
-from relprobe.scores import Answered, model_scores, probe_scores, probe_statistics
-
-
-def answered(probs, labels=None, groups=None, mass=0.5):
-    rows = np.arange(len(probs))
-    labels = np.full(len(probs), -1) if labels is None else labels
-    return Answered(
-        rows, probs, np.full(len(probs), mass), labels, rows if groups is None else groups
-    )
+from relprobe.scores import model_scores, probe_scores, probe_statistics
 
 
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 6), st.integers(0, 3)), min_size=1))

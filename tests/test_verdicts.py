@@ -2,13 +2,12 @@
 
 import numpy as np
 import pytest
+from planted import answered, fitted, training
 from scipy.special import softmax
-from test_metrics import answered
-from test_probes import fitted, training
 
 from relprobe.metrics import log_mean
-from relprobe.report.verdicts import Predictions, evidence, judge
 from relprobe.scores import model_scores
+from relprobe.verdicts import Predictions, evidence, judge
 
 
 def verdict(layers, texts, probs, mass=0.5):

@@ -1,7 +1,12 @@
 """Test whether a language model holds a relation linearly. docs/api.md describes these names."""
 
+import sys
 from importlib import import_module
 from typing import Any
+
+from relprobe.renamed import EarlierNames
+
+sys.meta_path.append(EarlierNames())
 
 __all__ = ["Probe", "fit_probe", "load_activations", "load_answers", "load_metrics", "load_probe"]
 

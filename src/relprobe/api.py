@@ -1,5 +1,6 @@
 """For notebooks. `folder` is the working folder: the one that holds `results`."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,14 +11,15 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from relprobe import cells, probes, store
+from relprobe import cells, probes, receipts, store
 from relprobe.arrays import Array
 from relprobe.config import load_config
 from relprobe.contexts.split import VALIDATION_SHARE, choose
 from relprobe.contexts.texts import MIN_ROWS, cleaned
 from relprobe.errors import InputError
-from relprobe.plan import methods
+from relprobe.plan import catalogue
 from relprobe.plan.grid import look_up
+from relprobe.plan.sources import folder_content
 
 if TYPE_CHECKING:
     from relprobe.lm.model import LanguageModel
@@ -29,7 +31,12 @@ def _built(folder: Folder, target: str | Path) -> Path:
     path = Path(folder, target)
     if not path.is_file():
         raise InputError(f"There is no {path}. Build it with `snakemake -j4 {target}`.")
+    receipts.check_lineage(os.path.relpath(path, folder), folder)
     return path
+
+
+def _parts(first: Path, contexts: Path, folder: Folder) -> list[Path]:
+    return [_built(folder, os.path.relpath(part, folder)) for part in store.parts(first, contexts)]
 
 
 def load_metrics(study: str, folder: Folder = ".") -> pl.DataFrame:
@@ -46,7 +53,7 @@ def load_activations(
     if layer not in range(depth + 1):
         raise InputError(f"There is no layer {layer}: `{model}` has layers 0 to {depth}.")
     source = _built(folder, cells.CONTEXTS.format(dataset=dataset))
-    contexts, parts = store.read_table(source), store.parts(first, source)
+    contexts, parts = store.read_table(source), _parts(first, source, folder)
     return contexts, store.read_vectors(parts, f"layer_{layer}", contexts["id"].to_numpy())
 
 
@@ -57,7 +64,7 @@ def load_answers(
     question = cells.Question(model, dataset, query, paraphrase)
     first = _built(folder, question.path(cells.ANSWERS, part=0))
     labels = store.read_provenance(first)["labels"]
-    parts = store.parts(first, _built(folder, question.path(cells.TEXTS)))
+    parts = _parts(first, _built(folder, question.path(cells.TEXTS)), folder)
     answers = pl.concat(map(store.read_table, parts))
     return labels, np.column_stack([answers[f"p_{label}"] for label in labels])
 
@@ -85,7 +92,8 @@ class Probe:
         if "model" not in self.about:
             raise InputError("This probe was fitted on arrays and knows no model: use `predict`.")
         given = pl.Series("text", [texts] if isinstance(texts, str) else list(texts), pl.String)
-        contexts = given.to_frame().select(cleaned(pl.col("text")))["text"].fill_null("")
+        text = cleaned(pl.col("text"), self.about["data"].get("strip", True))
+        contexts = given.to_frame().select(text)["text"].fill_null("")
         if given.is_empty() or (contexts == "").any():
             raise InputError("Give at least one text, and no empty one.")
         if self.about["layer"] is None:
@@ -104,14 +112,25 @@ class Probe:
 
     @cached_property
     def _model(self) -> "LanguageModel":
-        from relprobe.lm import hub, load
+        from relprobe.lm.load import Checkpoint
 
         model = self.about["model"]
-        source, commit = model["source"], model["revision"]
-        files = hub.folder_of(
-            source if commit else str(self.folder / Path(source).expanduser()), commit
-        )
-        return load.load_model(files, load.load_tokens(files), model["precision"])
+        named = self.folder / cells.MODEL.format(model=model["name"])
+        if model.get("content") and named.exists():  # The same weights may have moved since.
+            model = model | {"source": store.read_json(named)["source"]}
+        base = self._pinned(model["base"]) if "base" in model else None
+        return Checkpoint(*self._pinned(model), model["precision"], base=base).model
+
+    def _pinned(self, model: dict[str, Any]) -> tuple[str, str | None]:
+        source, content = model["source"], model.get("content")
+        if model["revision"]:
+            return source, model["revision"]
+        if content and folder_content(source, self.folder) != content:
+            raise InputError(
+                f"{source} does not hold the weights that this probe was fitted on. Put them "
+                "back, or run snakemake to fit the probe again."
+            )
+        return str(self.folder / Path(source).expanduser()), None
 
 
 def load_probe(target: str | Path, folder: Folder = ".") -> Probe:
@@ -156,7 +175,7 @@ def fit_probe(
         )
     if labels is not None and len(labels) != k:
         raise InputError(f"`probs` has {k} columns, but there are {len(labels)} `labels`.")
-    chosen = methods.settings(method, look_up("method", method, load_config().methods) | settings)
+    chosen = catalogue.settings(method, look_up("method", method, load_config().methods) | settings)
     if chosen.needs != ("activations",):
         raise InputError(f"`{method}` needs more than representations: build its cell instead.")
 

@@ -6,11 +6,13 @@ Q = "{model}/{dataset}/{query}/{paraphrase}"
 
 MODEL = "results/models/{model}.json"
 SHAPE = "results/models/shapes/{key}.json"
+PIN = "results/models/pins/{key}.json"
 TEXTS = "results/texts/{dataset}.parquet"
 CENSUS = "results/texts/{dataset}.json"
 CONTEXTS = "results/contexts/{dataset}.parquet"
 
 ACTIVATIONS = "results/activations/{model}/{dataset}/part-{part}.parquet"
+ADOPTION = "results/adopted/{model}/{dataset}/part-{part}.json"
 ANSWERS = f"results/answers/{Q}/part-{{part}}.parquet"
 JACOBIANS = f"results/jacobians/{Q}/samples-{{samples}}-{{reach}}.npz"
 FINALS = f"results/finals/{Q}/finals.parquet"
@@ -19,8 +21,9 @@ HEAD = f"results/finals/{Q}/head.npz"
 LLM = f"results/cells/{Q}/llm.json"
 CELL = f"results/cells/{Q}/{{method}}/layer-{{layer}}.json"
 PROBE = CELL.replace(".json", ".npz")
-CONTROL = f"results/cells/{Q}/{{method}}.json"
-CONTROL_PROBE = CONTROL.replace(".json", ".npz")
+LAYERLESS_CELL = f"results/cells/{Q}/{{method}}.json"
+LAYERLESS_PROBE = LAYERLESS_CELL.replace(".json", ".npz")
+CONTROL, CONTROL_PROBE = LAYERLESS_CELL, LAYERLESS_PROBE  # their earlier names
 
 METRICS = "results/studies/{study}/metrics.parquet"
 LLM_METRICS = "results/studies/{study}/llm.parquet"
@@ -34,24 +37,19 @@ REPORT = "results/studies/{study}/report.html"
 PREFLIGHT = "results/preflight/{study}/{model}.json"
 
 LOGS = "results/logs"
-RECORDS = "results/records"
-BEGUN = "results/begun"
+BENCHMARKS = "results/benchmarks"
+RECEIPTS = "results/receipts"
 
 TABLE_FORMATS = ("csv", "md", "tex")
 FIGURE_FORMATS = ("png", "pdf")
 
 
-def in_formats(pattern: str, formats: tuple[str, ...]) -> list[str]:
-    return [pattern.replace("{format}", format) for format in formats]
+def in_formats(pattern: str, formats: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(pattern.replace("{format}", format) for format in formats)
 
 
-TARGETS = (
-    *(MODEL, TEXTS, CENSUS, CONTEXTS, ACTIVATIONS, ANSWERS, JACOBIANS, FINALS, HEAD),
-    *(LLM, CELL, PROBE, CONTROL, CONTROL_PROBE),
-    *(METRICS, LLM_METRICS, CONTROL_METRICS, VERDICTS, SUMMARY, TRANSFER, REPORT, PREFLIGHT),
-    *in_formats(TABLE, TABLE_FORMATS),
-    *in_formats(FIGURE, FIGURE_FORMATS),
-)
+def middle_layer(depth: int) -> int:
+    return depth // 2
 
 
 def log_of(target: str) -> str:
@@ -83,7 +81,7 @@ class Cell(NamedTuple):
 
     @property
     def target(self) -> str:
-        pattern = CONTROL if self.layer is None else CELL
+        pattern = LAYERLESS_CELL if self.layer is None else CELL
         return self.question.path(pattern, method=self.method, layer=self.layer)
 
     @property

@@ -1,6 +1,7 @@
 """The error for mistakes that the user can mend."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 # How a job's log ends: with this word, or with this prefix and the reason.
@@ -10,6 +11,26 @@ FAILED = "Error: "
 
 class InputError(Exception):
     """A mistake in a config, a target or a file. It is shown without a traceback."""
+
+
+class DamagedFileError(InputError):
+    """A stored file whose bytes are not those that were written."""
+
+    def __init__(self, path: str, cause: object) -> None:
+        reason = str(cause).partition("\n")[0]
+        super().__init__(f"{path} is damaged ({reason}). Run snakemake again to rebuild it.")
+        self.path = path
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Put a key of the config, or a target, before the message of a mistake."""
+    try:
+        yield
+    except DamagedFileError:
+        raise
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -13,7 +13,7 @@ LOW_MASS = 0.05  # Under this label mass, the user is warned.
 
 
 @dataclass(frozen=True)
-class Answered:
+class AnsweredRows:
     """Contexts with the model's answers, row by row."""
 
     ids: Array
@@ -35,8 +35,11 @@ class Answered:
         return np.asarray(self.probs.argmax(axis=1))
 
 
+Answered = AnsweredRows  # its earlier name
+
+
 def probe_statistics(
-    test: Answered, log_predicted: Array, log_constant: Array, has_kl: bool = True
+    test: AnsweredRows, log_predicted: Array, log_constant: Array, has_kl: bool = True
 ) -> dict[str, metrics.Statistic | None]:
     predicted, labelled = log_predicted.argmax(axis=1), test.labels >= 0
     wrong = labelled & (test.labels != test.likeliest)
@@ -51,13 +54,13 @@ def probe_statistics(
 
 
 def probe_scores(
-    test: Answered, log_predicted: Array, log_constant: Array, has_kl: bool = True
+    test: AnsweredRows, log_predicted: Array, log_constant: Array, has_kl: bool = True
 ) -> dict[str, float | None]:
     statistics = probe_statistics(test, log_predicted, log_constant, has_kl)
     return metrics.estimates(statistics, test.groups)
 
 
-def model_scores(rows: Answered) -> dict[str, float | None]:
+def model_scores(rows: AnsweredRows) -> dict[str, float | None]:
     labelled = rows.labels >= 0
     majority = np.full(len(rows), np.bincount(rows.labels[labelled], minlength=1).argmax())
     statistics = {

@@ -1,40 +1,51 @@
 # Needs: a data set's files, or their addresses.
-# Leaves: its contexts, with a census of what was dropped. Extraction reads the texts and not the
-# split, so a new seed reruns no model. Both rules run where Snakemake does, which has a network.
+# Leaves: its contexts, with a census of what was dropped. Both rules run where Snakemake does, which
+# has a network.
+
+from relprobe.stages.read_texts import Texts
+from relprobe.stages.split_contexts import Contexts
+
+texts = rule_for(Texts)
+contexts = rule_for(Contexts)
 
 
 rule read_texts:
     """Download, read, clean, group and sample. The files count through their checksums."""
+    input:
+        **texts.inputs(),
     output:
-        cells.TEXTS,
-        cells.CENSUS,
+        *texts.outputs,
     log:
-        cells.log_of(cells.TEXTS),
+        texts.log,
+    wildcard_constraints:
+        **texts.constraints,
     retries: 0
     localrule: True
+    threads: texts.threads
     resources:
-        **ON_CPU,
+        **texts.resources,
     params:
-        job="contexts.texts",
-        spec=plainly(specs.texts),
+        job=texts.command,
     shell:
-        JOB + " --data-dir {DATA_DIR:q}"
+        "{params.job} --log {log:q}"
 
 
 rule split_contexts:
     """80% train and 20% test, stratified by label, with each group on one side."""
     input:
-        cells.TEXTS,
+        **contexts.inputs("texts"),
     output:
-        cells.CONTEXTS,
+        *contexts.outputs,
     log:
-        cells.log_of(cells.CONTEXTS),
+        contexts.log,
+    wildcard_constraints:
+        **contexts.constraints,
     retries: 0
     localrule: True
+    threads: contexts.threads
     resources:
-        **ON_CPU,
+        **contexts.resources,
     params:
-        job="contexts.split",
-        spec=specs.split,
+        job=contexts.command,
     shell:
-        JOB
+        "{params.job} --log {log:q}"

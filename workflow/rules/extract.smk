@@ -1,96 +1,141 @@
 # Needs: contexts and a model.
 # Leaves: all that the probes need of the model, so that no fit has to load it.
 
+from relprobe.stages.extract_activations import Activations, Adoption
+from relprobe.stages.extract_answers import Answers
+from relprobe.stages.extract_finals import Finals
+from relprobe.stages.extract_jacobians import Jacobians
+from relprobe.stages.fetch_model import FetchedModel
+
+model = rule_for(FetchedModel)
+activations = rule_for(Activations)
+adoption = rule_for(Adoption)
+answers = rule_for(Answers)
+jacobians = rule_for(Jacobians)
+finals = rule_for(Finals)
+
 
 rule fetch_model:
     """Fill the model cache where there is a network, and pin the commit for every job."""
+    input:
+        **model.inputs(),
     output:
-        cells.MODEL,
+        *model.outputs,
     log:
-        cells.log_of(cells.MODEL),
+        model.log,
+    wildcard_constraints:
+        **model.constraints,
     localrule: True
+    threads: model.threads
     resources:
-        **ON_CPU,
+        **model.resources,
     params:
-        job="fetch.model",
-        spec=plainly(specs.fetch),
+        job=model.command,
     shell:
-        JOB
+        "{params.job} --log {log:q}"
 
 
 rule extract_activations:
     """f_l(s): the residual stream at the last token of each context alone, at every layer."""
     input:
-        plainly(inputs.activations),
+        **activations.inputs("network", "texts"),
     output:
-        cells.ACTIVATIONS,
+        *activations.outputs,
     log:
-        cells.log_of(cells.ACTIVATIONS),
-    threads: MODEL_THREADS
+        activations.log,
+    benchmark:
+        activations.benchmark
+    wildcard_constraints:
+        **activations.constraints,
+    threads: activations.threads
     resources:
-        **ON_GPU,
-        **requests(costs.extraction),
+        **activations.resources,
     params:
-        job="extract.activations",
-        spec=plainly(specs.activations),
+        job=activations.command,
     shell:
-        JOB
+        "{params.job} --log {log:q}"
+
+
+rule adopt_activations:
+    """Keep activations of format 1, after a check of a few rows against the model."""
+    input:
+        **adoption.inputs("network", "texts"),
+    output:
+        *adoption.outputs,
+    log:
+        adoption.log,
+    benchmark:
+        adoption.benchmark
+    wildcard_constraints:
+        **adoption.constraints,
+    threads: adoption.threads
+    resources:
+        **adoption.resources,
+    params:
+        job=adoption.command,
+    shell:
+        "{params.job} --log {log:q}"
 
 
 rule extract_answers:
     """p(y | s): what the model answers when it is asked the query about each context."""
     input:
-        plainly(inputs.answers),
+        **answers.inputs("network", "texts"),
     output:
-        cells.ANSWERS,
+        *answers.outputs,
     log:
-        cells.log_of(cells.ANSWERS),
+        answers.log,
+    benchmark:
+        answers.benchmark
+    wildcard_constraints:
+        **answers.constraints,
     priority: 1  # A mistake in the answers should show before the activations take their time.
-    threads: MODEL_THREADS
+    threads: answers.threads
     resources:
-        **ON_GPU,
-        **requests(costs.extraction),
+        **answers.resources,
     params:
-        job="extract.answers",
-        spec=plainly(specs.answers),
+        job=answers.command,
     shell:
-        JOB
+        "{params.job} --log {log:q}"
 
 
 rule extract_jacobians:
     """For `lre`: the mean derivative of the final representation by f_l(s)."""
     input:
-        plainly(inputs.jacobians),
+        **jacobians.inputs("network", "contexts"),
     output:
-        cells.JACOBIANS,
+        *jacobians.outputs,
     log:
-        cells.log_of(cells.JACOBIANS),
-    threads: MODEL_THREADS
+        jacobians.log,
+    benchmark:
+        jacobians.benchmark
+    wildcard_constraints:
+        **jacobians.constraints,
+    threads: jacobians.threads
     resources:
-        **ON_GPU,
-        **requests(costs.jacobians),
+        **jacobians.resources,
     params:
-        job="extract.jacobians",
-        spec=plainly(specs.jacobians),
+        job=jacobians.command,
     shell:
-        JOB
+        "{params.job} --log {log:q}"
 
 
 rule extract_finals:
     """For `ridge`: the final representation after the query, and the head that reads it."""
     input:
-        plainly(inputs.answers),
+        **finals.inputs("network", "texts"),
     output:
-        cells.FINALS,
-        cells.HEAD,
+        *finals.outputs,
     log:
-        cells.log_of(cells.FINALS),
-    threads: MODEL_THREADS
+        finals.log,
+    benchmark:
+        finals.benchmark
+    wildcard_constraints:
+        **finals.constraints,
+    threads: finals.threads
     resources:
-        **ON_GPU,
-        **requests(costs.extraction),
+        **finals.resources,
     params:
-        job="extract.finals",
-        spec=plainly(specs.finals),
+        job=finals.command,
     shell:
-        JOB
+        "{params.job} --log {log:q}"

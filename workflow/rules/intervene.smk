@@ -1,23 +1,27 @@
 # Needs: a model, its answers and, to steer, the `klrp` probe of the same layer.
 # Leaves: cells that say whether the model uses what a probe reads.
 
+from relprobe.stages.intervene import InterventionCell
+
+intervention = rule_for(InterventionCell)
+
 
 rule intervene:
-    """Ask the query again while steering or erasing one layer, beside a random control."""
+    """Ask the query again while one layer is changed, beside a random control."""
     input:
-        plainly(inputs.cell),
+        **intervention.inputs("network", "stored", "activations", "probe"),
     output:
-        cells.CELL,
+        *intervention.outputs,
     log:
-        cells.log_of(cells.CELL),
+        intervention.log,
+    benchmark:
+        intervention.benchmark
     wildcard_constraints:
-        method=targets.one_of(INTERVENTIONS),
-    threads: MODEL_THREADS
+        **intervention.constraints,
+    threads: intervention.threads
     resources:
-        **ON_GPU,
-        **requests(costs.intervention),
+        **intervention.resources,
     params:
-        job="intervene.cell",
-        spec=plainly(specs.cell),
+        job=intervention.command,
     shell:
-        JOB
+        "{params.job} --log {log:q}"

@@ -1,83 +1,67 @@
 # Needs: contexts, answers and activations.
 # Leaves: the cells, each with its fitted probe beside it.
 
-FITTED_ON_GPU = [
-    name
-    for name, method in grid.methods.items()
-    if method.uses_gpu and grid.config.fit_device == "cuda"
-]
+from relprobe.stages.fit_probe import LayerlessCell, ProbeCell
+from relprobe.stages.score_model import ModelScores
+
+scores = rule_for(ModelScores)
+probe = rule_for(ProbeCell)
+control = rule_for(LayerlessCell)
 
 
 rule score_model:
     """The model against the labels, and how far its answers depend on the context."""
     input:
-        plainly(inputs.llm),
+        **scores.inputs("texts", "answers"),
     output:
-        cells.LLM,
+        *scores.outputs,
     log:
-        cells.log_of(cells.LLM),
+        scores.log,
+    wildcard_constraints:
+        **scores.constraints,
     localrule: True
+    threads: scores.threads
     resources:
-        **ON_CPU,
+        **scores.resources,
     params:
-        job="fit.llm",
-        spec=plainly(specs.llm),
+        job=scores.command,
     shell:
-        JOB
+        "{params.job} --log {log:q}"
 
 
 rule fit_probe:
     """Fit a method on the training rows of one layer, and score it on the test rows."""
     input:
-        plainly(inputs.cell),
+        **probe.inputs("stored", "activations", "jacobians", "finals"),
     output:
-        cells.CELL,
-        cells.PROBE,
+        *probe.outputs,
     log:
-        cells.log_of(cells.CELL),
+        probe.log,
     wildcard_constraints:
-        method=targets.none_of(FITTED_ON_GPU + INTERVENTIONS),
-    group:
-        "fits-{model}-{dataset}-{query}-{paraphrase}-{method}"
-    threads: FIT_THREADS
+        **probe.constraints,
+    threads: probe.threads
     resources:
-        **ON_CPU,
-        **requests(costs.fit),
-        turn=1,
-        device="cpu",
+        **probe.resources,
     params:
-        job="fit.cell",
-        spec=plainly(specs.cell),
+        job=probe.command,
     shell:
-        JOB + " --device {resources.device}"
-
-
-use rule fit_probe as fit_probe_on_gpu with:
-    wildcard_constraints:
-        method=targets.one_of(FITTED_ON_GPU),
-    resources:
-        **ON_GPU,
-        **requests(costs.fit),
-        turn=1,
-        device="cuda",
+        "{params.job} --log {log:q}"
 
 
 rule fit_control:
     """The same for a method that reads the text itself, and so has no layer."""
     input:
-        plainly(inputs.cell),
+        **control.inputs("stored"),
     output:
-        cells.CONTROL,
-        cells.CONTROL_PROBE,
+        *control.outputs,
     log:
-        cells.log_of(cells.CONTROL),
+        control.log,
     wildcard_constraints:
-        method=targets.none_of(["llm"]),
+        **control.constraints,
+    threads: control.threads
     resources:
-        **ON_CPU,
-        **requests(costs.fit),
+        **control.resources,
     params:
-        job="fit.cell",
-        spec=plainly(specs.cell),
+        job=control.command,
     shell:
-        JOB
+        "{params.job} --log {log:q}"

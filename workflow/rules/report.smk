@@ -1,113 +1,130 @@
-# Needs: a study's cells.
+# Needs: a study's cells. Its `outline` is its questions' contexts, answers and scores.
 # Leaves: everything under results/studies/{study}.
+
+from relprobe.stages.gather_metrics import Metrics
+from relprobe.stages.judge import Verdicts
+from relprobe.stages.transfer_probes import Transfer
+from relprobe.stages.write_report import FigureFiles, Page, TableFiles
+
+metrics = rule_for(Metrics)
+verdicts = rule_for(Verdicts)
+transfer = rule_for(Transfer)
+table = rule_for(TableFiles)
+figure = rule_for(FigureFiles)
+page = rule_for(Page)
 
 
 rule gather_metrics:
     """A row for each cell, with the target that rebuilds it."""
     input:
-        plainly(inputs.metrics),
+        **metrics.inputs("outline", "selected"),
     output:
-        cells.METRICS,
-        cells.LLM_METRICS,
+        *metrics.outputs,
     log:
-        cells.log_of(cells.METRICS),
+        metrics.log,
+    wildcard_constraints:
+        **metrics.constraints,
     localrule: True
+    threads: metrics.threads
     resources:
-        **ON_CPU,
+        **metrics.resources,
     params:
-        job="report.metrics",
-        spec=plainly(specs.study),
+        job=metrics.command,
     shell:
-        JOB
+        "{params.job} --log {log:q}"
 
 
 rule judge:
     """A verdict for each question, from paired comparisons with the controls."""
     input:
-        plainly(inputs.verdicts),
+        **verdicts.inputs("outline", "controls"),
     output:
-        cells.VERDICTS,
-        cells.CONTROL_METRICS,
-        cells.SUMMARY,
+        *verdicts.outputs,
     log:
-        cells.log_of(cells.VERDICTS),
+        verdicts.log,
+    wildcard_constraints:
+        **verdicts.constraints,
+    threads: verdicts.threads
     resources:
-        **ON_CPU,
-        **requests(costs.study),
+        **verdicts.resources,
     params:
-        job="report.verdicts",
-        spec=plainly(specs.study),
+        job=verdicts.command,
     shell:
-        JOB
+        "{params.job} --log {log:q}"
 
 
 rule transfer_probes:
     """Score each probe on the other paraphrases and data sets that have its labels."""
     input:
-        plainly(inputs.transfer),
+        **transfer.inputs("outline", "fitted", "activations"),
     output:
-        cells.TRANSFER,
+        *transfer.outputs,
     log:
-        cells.log_of(cells.TRANSFER),
+        transfer.log,
+    wildcard_constraints:
+        **transfer.constraints,
+    threads: transfer.threads
     resources:
-        **ON_CPU,
-        **requests(costs.study),
+        **transfer.resources,
     params:
-        job="transfer.matrix",
-        spec=plainly(specs.study),
+        job=transfer.command,
     shell:
-        JOB
+        "{params.job} --log {log:q}"
 
 
 rule write_table:
     """One table, as CSV, Markdown and LaTeX."""
     input:
-        plainly(inputs.table),
+        **table.inputs("outline", "reads"),
     output:
-        cells.in_formats(cells.TABLE, cells.TABLE_FORMATS),
+        *table.outputs,
     log:
-        cells.log_of(cells.TABLE.replace("{format}", "csv")),
+        table.log,
+    wildcard_constraints:
+        **table.constraints,
     localrule: True
+    threads: table.threads
     resources:
-        **ON_CPU,
+        **table.resources,
     params:
-        job="report.table",
-        spec=plainly(specs.study),
+        job=table.command,
     shell:
-        JOB
+        "{params.job} --log {log:q}"
 
 
 rule draw_figure:
     """One figure, as PNG and PDF."""
     input:
-        plainly(inputs.figure),
+        **figure.inputs("outline", "reads"),
     output:
-        cells.in_formats(cells.FIGURE, cells.FIGURE_FORMATS),
+        *figure.outputs,
     log:
-        cells.log_of(cells.FIGURE.replace("{format}", "png")),
+        figure.log,
+    wildcard_constraints:
+        **figure.constraints,
+    threads: figure.threads
     resources:
-        **ON_CPU,
-        **requests(costs.study),
+        **figure.resources,
     params:
-        job="report.figure",
-        spec=plainly(specs.study),
+        job=figure.command,
     shell:
-        JOB
+        "{params.job} --log {log:q}"
 
 
 rule write_page:
     """All of it on one page that needs no network."""
     input:
-        plainly(inputs.page),
+        **page.inputs("outline", "reads", "figures"),
     output:
-        cells.REPORT,
+        *page.outputs,
     log:
-        cells.log_of(cells.REPORT),
+        page.log,
+    wildcard_constraints:
+        **page.constraints,
+    threads: page.threads
     resources:
-        **ON_CPU,
-        **requests(costs.study),
+        **page.resources,
     params:
-        job="report.page",
-        spec=plainly(specs.study),
+        job=page.command,
     shell:
-        JOB
+        "{params.job} --log {log:q}"

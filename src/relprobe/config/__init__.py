@@ -1,7 +1,9 @@
 """What a user can define and select, and how their files are laid over the shipped one."""
 
-from relprobe.config.load import load_config, shipped_folder, validated
-from relprobe.config.methods import Erase, Method, Steer
+from importlib import import_module
+
+from relprobe.config.layering import load_config, shipped_folder, validated
+from relprobe.config.methods import Display, Intervention, Method
 from relprobe.config.schema import (
     MAX_ANSWERS,
     Config,
@@ -11,6 +13,7 @@ from relprobe.config.schema import (
     Model,
     Paraphrase,
     Reading,
+    Representation,
     Study,
 )
 
@@ -18,16 +21,24 @@ __all__ = [
     "MAX_ANSWERS",
     "Config",
     "Dataset",
-    "Erase",
+    "Display",
     "File",
+    "Intervention",
     "Layers",
     "Method",
     "Model",
     "Paraphrase",
     "Reading",
-    "Steer",
+    "Representation",
     "Study",
     "load_config",
     "shipped_folder",
     "validated",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """`Steer` and `Erase` are now the `Settings` of their plug-ins."""
+    if name in ("Steer", "Erase"):
+        return import_module(f"relprobe.interventions.{name.lower()}").Settings
+    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")

@@ -1,10 +1,9 @@
-"""What the settings of all methods share, and the settings of the two interventions."""
+"""What the settings of all methods share."""
 
-from typing import Annotated, ClassVar, Literal
+from collections.abc import Mapping
+from typing import ClassVar, Literal, NamedTuple
 
-from pydantic import Field
-
-from relprobe.config.values import Count, Distinct, Entry, OneOrMore, Positive, Text
+from relprobe.config.values import Entry, Text
 
 Need = Literal["activations", "labels", "jacobians", "finals", "model", "probe"]
 
@@ -20,6 +19,8 @@ class Method(Entry):
     """Whether it follows `fit_device`."""
     version: ClassVar[int] = 1
     """Raise it when the method's results change, and its cells are rebuilt."""
+    uses: ClassVar[tuple[type["Method"], ...]] = ()
+    """Other methods whose code it runs, so that their versions count too."""
 
     kind: Text
     """The implementation."""
@@ -30,23 +31,23 @@ class Method(Entry):
         return False
 
 
+class Display(NamedTuple):
+    """The table and the figure that a study with this intervention gets."""
+
+    name: str
+    title: str
+    columns: tuple[str, ...]
+    curves: tuple[str, ...]
+    """The metrics that the figure draws, a row of panels for each."""
+    lines: Mapping[str, str]
+    """Each line's name, and the ending of its metrics' names. `_random` is drawn as a control."""
+    along: str = "layer"
+    """The horizontal axis: the layer, or a key of the records in a cell's list `curve`."""
+
+
 class Intervention(Method):
     needs: ClassVar[tuple[Need, ...]] = ("activations", "model")
+    display: ClassVar[Display]
 
     tokens: Literal["last", "all"] = "last"
     """Change the context's last token, or all of its tokens."""
-
-
-class Steer(Intervention):
-    """Push the residual stream along the `klrp` probe's direction towards another answer."""
-
-    needs = ("activations", "model", "probe")
-
-    strengths: Annotated[list[Positive], Field(min_length=1), OneOrMore, Distinct] = [1, 2, 4, 8]  # noqa: RUF012
-    """Lengths of the push, in units of the difference of the two answers' means."""
-    tuning_rows: Count = 64
-    """The number of training rows on which the strength is chosen."""
-
-
-class Erase(Intervention):
-    """Remove, with LEACE, what can be read linearly about the model's answer."""

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, TypeAdapter, field_validator, model_validator
 
+from relprobe import plugins
 from relprobe.config.values import (
     Count,
     Entry,
@@ -25,8 +26,8 @@ class Model(Entry):
     """A causal language model of transformers."""
 
     source: Text
-    """A name on the Hugging Face hub, or a folder."""
-    precision: Literal["float32", "bfloat16", "int8"] = "float32"
+    """A name on the Hugging Face hub, or a folder: of a whole model, or of a LoRA adapter."""
+    precision: Literal["float32", "bfloat16", "int8", "nf4"] = "float32"
     """The arithmetic. Results are stored in float32 whichever it is."""
     revision: Text | None = None
     """A branch, tag or commit on the hub. It is resolved to a commit once."""
@@ -111,7 +112,7 @@ class Dataset(Reading):
     """A set of contexts."""
 
     files: Annotated[list[Annotated[File, BeforeValidator(_file)]], Field(min_length=1), OneOrMore]
-    """CSV, TSV, JSON, Parquet or Excel files, or text files with a context a line; or their gzips."""
+    """CSV, TSV, JSON, Parquet or Excel files, or a context a line as text; also gzipped."""
     text: Text = "text"
     """The column of contexts."""
     label: Text | None = None
@@ -193,6 +194,20 @@ class Paraphrase(Entry):
         return self.template is not None and self.template.startswith("{context}")
 
 
+class Representation(Entry):
+    """Where in the residual stream a probe reads."""
+
+    pool: Text = "last"
+    """How the context's tokens become one vector."""
+
+    @field_validator("pool")
+    @classmethod
+    def _known_pool(cls, name: str) -> str:
+        if name not in (known := plugins.names("relprobe.pools")):
+            raise ValueError(f"`{name}` is unknown. {suggest(name, known)}")
+        return name
+
+
 def _layers(value: object) -> object:
     if value in ("all", "middle"):
         return value
@@ -229,6 +244,9 @@ class Config(Entry):
     """Moves the split and the fits, never the sample that `limit` draws."""
     data_dir: Text = "results/downloads"
     """A file with a `url` is looked for here first, and saved here."""
+    device: Literal["auto", "cpu", "cuda", "mps"] | None = None
+    """Where models run. `auto` takes a GPU if PyTorch can use one, and else the CPU. If absent, it
+    is `cuda` where a cluster profile asks for a GPU, and `auto` elsewhere."""
     fit_device: Literal["cpu", "cuda"] = "cpu"
     """Where the methods that can use a GPU are fitted."""
     models: dict[Name, Model]

@@ -1,10 +1,10 @@
 """Where a data set's files lie. The Snakefile calls this, so it imports nothing heavy."""
 
-import hashlib
 from pathlib import Path
 
 from relprobe.config import File
 from relprobe.errors import InputError, suggest
+from relprobe.receipts import sha256
 
 STARTER = "starter:"
 
@@ -20,8 +20,7 @@ def checksum(file: File, data_dir: str) -> str:
     """The SHA-256 of the file as it lies there or, before its download, as it will."""
     path = locate(file, data_dir)
     if path.is_file():
-        with path.open("rb") as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()
+        return sha256(path)
     if file.url and file.sha256:
         return file.sha256.lower()
     neighbours = [other.name for other in path.parent.glob(f"*{path.suffix}") if other.is_file()]

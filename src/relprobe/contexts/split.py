@@ -57,4 +57,6 @@ def split(texts: pl.DataFrame, seed: int) -> pl.DataFrame:
             "bring more distinct texts, or name a finer `group`."
         )
     part = pl.when(pl.Series(test)).then(pl.lit("test")).otherwise(pl.lit("train"))
-    return texts.with_columns(split=part, validation=pl.Series(validation))
+    first = "id", "text", "label"
+    added = part.alias("split"), pl.Series("validation", validation)
+    return texts.select(pl.selectors.by_name(first, require_all=False), *added, pl.exclude(first))

@@ -1,4 +1,4 @@
-"""The residual stream at each text's last token, for all layers in one pass."""
+"""The residual stream of each text, for all layers in one pass."""
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -8,26 +8,34 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from relprobe import pools
 from relprobe.arrays import Array
+from relprobe.config import Representation
 from relprobe.lm.batch import Batch, distinct_windows, in_batches, progress
-from relprobe.lm.model import LanguageModel, at_positions
+from relprobe.lm.model import LanguageModel
 
 _CHUNK_BYTES = 16 << 20
+LAST_TOKEN = Representation()
 
 
-def streams_at_end(
-    model: LanguageModel, rows: Sequence[list[int]], layers: Sequence[int]
+def streams(
+    model: LanguageModel,
+    rows: Sequence[list[int]],
+    layers: Sequence[int],
+    reads: Representation = LAST_TOKEN,
 ) -> Iterator[tuple[list[int], Array]]:
     """For each batch, its rows and their representations, rows × layers × width."""
+    pool = pools.kind(reads.pool).pool
 
     def work(batch: Batch) -> Tensor:
         found: list[Tensor] = []
 
         def tap(stream: Tensor) -> None:
-            found.append(at_positions(stream, batch.last).to(model.device))
+            stops = batch.last[:, 0].to(stream.device) + 1
+            found.append(pool(stream, torch.zeros_like(stops), stops).to(model.device))
 
         model.run_blocks(batch.ids, dict.fromkeys(layers, tap), batch.prefix)
-        return torch.cat(found, dim=1)
+        return torch.stack(found, dim=1)
 
     return in_batches(model, rows, work)
 
@@ -39,6 +47,7 @@ def representations(
     encode: Callable[[str], list[int]] | None = None,
     scratch: Path | None = None,
     title: str | None = None,
+    reads: Representation = LAST_TOKEN,
 ) -> Iterator[Array]:
     """Chunks of rows × layers × width, in the order of the texts. `layers` must ascend.
 
@@ -49,7 +58,7 @@ def representations(
     with TemporaryFile(dir=scratch) as spill:
         with progress(title, len(texts)) as bar:
             for rows, places in distinct_windows(model, texts, encode or model.tokens.alone):
-                for chosen, vectors in streams_at_end(model, rows, layers):
+                for chosen, vectors in streams(model, rows, layers, reads):
                     for row, vector in zip(chosen, vectors, strict=True):
                         for place in places[row]:
                             spill.seek(place * size)

@@ -22,8 +22,8 @@ class Edit(NamedTuple):
 
     layer: int
     spans: Sequence[range]
-    change: Callable[[Tensor, Tensor], Tensor]
-    """From a float32 stream on the CPU, tokens × width, and each token's prompt, to a new one."""
+    change: Callable[[Array, Array], Array]
+    """From a float32 stream, tokens × width, and each token's prompt, to a new one."""
 
     def tap(self, prompts: list[int], start: int, stream: Tensor) -> Tensor:
         places = [
@@ -33,8 +33,8 @@ class Edit(NamedTuple):
         ]
         rows, positions, owners = torch.tensor(places).T
         stream = stream.clone()
-        changed = self.change(stream[rows, positions].float().cpu(), owners)
-        stream[rows, positions] = changed.to(stream)
+        changed = self.change(stream[rows, positions].float().cpu().numpy(), owners.numpy())
+        stream[rows, positions] = torch.from_numpy(changed).to(stream)
         return stream
 
 

@@ -45,3 +45,12 @@ def refuse_pointers(folder: Path) -> None:
             f"{folder} holds Git LFS pointers in the place of {listing(pointers)}. Fetch the "
             "weights: run `git lfs install` and `git lfs pull` in that folder."
         )
+
+
+def adapter_base(folder: Path) -> tuple[str, str | None] | None:
+    """The source and revision of the model that a LoRA folder changes."""
+    if not (adapter := _json(folder / "adapter_config.json")):
+        return None
+    if not (source := adapter.get("base_model_name_or_path")):
+        raise InputError(f"{folder}/adapter_config.json names no `base_model_name_or_path`.")
+    return source, adapter.get("revision")

@@ -1,5 +1,6 @@
 """Fetching a model, so that every job can load the same commit without a network."""
 
+import shlex
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from huggingface_hub import errors, snapshot_download
 from relprobe.errors import InputError
 
 DESCRIPTION = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
-_OTHER_FORMATS = ["*/*", "consolidated*"]
+_OTHER_FORMATS = ["*/*", "consolidated*"]  # Llama's `original/` holds all its weights again.
 
 
 def snapshot(source: str, revision: str | None, patterns: list[str], **options: Any) -> Path:
@@ -36,10 +37,12 @@ def snapshot(source: str, revision: str | None, patterns: list[str], **options: 
             f"`{source}` is neither a folder nor a model on the hub. If it is private, run "
             "`hf auth login` or set HF_TOKEN."
         ) from None
-    except OSError as error:
-        command = f"hf download {source}" + (f" --revision {revision}" if revision else "")
+    except Exception as error:  # A proxy's refusal is of its HTTP library's own kind.
+        words = ["hf", "download", source, *(["--revision", revision] if revision else [])]
+        command = shlex.join(words + [w for other in _OTHER_FORMATS for w in ("--exclude", other)])
         raise InputError(
-            f"{source} is not in the model cache and could not be downloaded: {error}\n"
+            f"{source} is not in the model cache and could not be downloaded "
+            f"({type(error).__name__}: {error}).\n"
             f"Check the name, and run `{command}` where there is a network and HF_HUB_OFFLINE is "
             f"not set. A gated model needs HF_TOKEN, and access from "
             f"https://huggingface.co/{source}."
@@ -49,17 +52,11 @@ def snapshot(source: str, revision: str | None, patterns: list[str], **options: 
 
 def download(source: str, revision: str | None, **options: Any) -> Path:
     """The folder with a model's description and one form of its weights."""
-    for weights in ("*.safetensors", "pytorch_model*.bin"):
+    for weights in ("*.safetensors", "pytorch_model*.bin", "adapter_model.bin"):
         folder = snapshot(source, revision, [*DESCRIPTION, weights], **options)
         if any(folder.glob(weights)):
             return folder
     raise InputError(f"{source} holds no weights in a form that transformers loads.")
-
-
-def fetch(source: str, revision: str | None) -> str | None:
-    """Fill the cache, and return the commit. A folder has none."""
-    folder = download(source, revision)
-    return None if folder == Path(source).expanduser() else folder.name
 
 
 def folder_of(source: str, commit: str | None) -> Path:

@@ -11,14 +11,41 @@ from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
+import polars as pl
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from relprobe.arrays import Array
+from relprobe.errors import InputError
 from relprobe.lm.batch import distinct_windows, finite, halving, progress
+from relprobe.lm.devices import exact_products
 from relprobe.lm.model import LanguageModel
 from relprobe.lm.prompt import Prompter
+from relprobe.lm.readout import head_for
+
+
+def sampled_expansion(
+    model: LanguageModel,
+    prompter: Prompter,
+    contexts: pl.DataFrame,
+    samples: int,
+    layers: Sequence[int],
+    seed: int,
+    title: str | None = None,
+) -> dict[str, Array]:
+    """All that LRE needs of the model: W and b from some training contexts, and the head."""
+    train = contexts.filter(split="train").unique("text", keep="first", maintain_order=True)
+    if samples > len(train):
+        raise InputError(
+            f"`samples` is {samples}, but there are {len(train)} distinct training texts."
+        )
+    chosen = train[np.sort(np.random.default_rng(seed).permutation(len(train))[:samples])]
+    arrays = head_for(model, prompter, contexts["text"]).arrays()
+    maps, offsets = expansion(model, prompter, chosen["text"].to_list(), layers, title)
+    for layer, jacobian, offset in zip(layers, maps, offsets, strict=True):
+        arrays |= {f"jacobian_{layer}": jacobian, f"offset_{layer}": offset}
+    return arrays | {"sample_ids": chosen["id"].to_numpy()}
 
 
 def expansion(
@@ -32,23 +59,30 @@ def expansion(
     next(distinct_windows(model, texts, prompter.encode))  # It refuses texts that are too long.
     jacobians = np.zeros((len(layers), model.width, model.width), np.float32)
     offsets = np.zeros((len(layers), model.width), np.float32)
+    budget = model.batch_tokens
     with progress(title, len(texts), "context") as bar:
         for text in texts:
             prompt, position = prompter.encode(text), len(model.tokens.alone(text)) - 1
-            # A backward pass keeps every block's inputs, so it gets a part of the usual budget.
-            own = len(prompt) - position if model.shares_prefixes else len(prompt)
-            copies = min(model.width, max(1, model.batch_tokens // (2 * own)))
-            work = partial(_pull_back, model, prompt, position, layers, copies)
+            # For the backward pass each copy keeps every block's inputs at its own tokens, and
+            # the keys and values of all tokens.
+            cached = position if model.shares_prefixes else 0
+            size = 3 * (len(prompt) - cached) + cached
+            copies = min(model.width, max(1, budget // size))
+            work, passes = partial(_pull_back, model, prompt, position, layers, copies), 0
             for rows, jacobian, offset in halving(list(range(copies)), work):
+                passes += 1
                 jacobian /= len(texts)
                 for layer, part in enumerate(jacobian):
                     jacobians[layer, rows] += part
                 offsets[:, rows] += offset / len(texts)
+            if passes > 1:  # What ran out of memory here is not tried again.
+                budget = size * (copies // passes)
             bar.update()
     return jacobians, offsets
 
 
 @torch.enable_grad()
+@exact_products()
 def _pull_back(
     model: LanguageModel,
     prompt: list[int],
@@ -71,7 +105,11 @@ def _pull_back(
     # In bfloat16, the gradient of the CPU's fused attention sets up a product anew for every row
     # and head, which takes longer than all else.
     is_slow = model.device.type == "cpu" and model.precision != "float32"
-    with sdpa_kernel(SDPBackend.MATH) if is_slow else nullcontext():
+    with (
+        sdpa_kernel(SDPBackend.MATH) if is_slow else nullcontext(),
+        # The graph would otherwise hold every offloaded weight on the GPU at once.
+        torch.autograd.graph.save_on_cpu() if model.is_offloaded else nullcontext(),
+    ):
         model.run_blocks(ids, taps, prefix)
     final, inputs = streams[model.depth][:, -1], [streams[layer] for layer in layers]
 

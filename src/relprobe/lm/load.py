@@ -2,7 +2,9 @@
 
 import json
 import logging
+import os
 import warnings
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +12,21 @@ import torch
 import transformers
 
 from relprobe.errors import InputError, listing
-from relprobe.lm import hub
-from relprobe.lm.files import refuse_pointers
+from relprobe.lm import devices, hub
+from relprobe.lm.adapters import with_adapter
+from relprobe.lm.files import adapter_base, refuse_pointers
 from relprobe.lm.model import LanguageModel
 from relprobe.lm.tokens import Tokens
 from relprobe.lm.widen import lacks_bfloat16, widened
+
+QUANTISED: dict[str, dict[str, Any]] = {
+    "int8": {"load_in_8bit": True, "llm_int8_threshold": 6.0},
+    "nf4": {
+        "load_in_4bit": True,
+        "bnb_4bit_quant_type": "nf4",
+        "bnb_4bit_compute_dtype": torch.bfloat16,
+    },
+}
 
 
 def _refusal(source: object, reason: object) -> InputError:
@@ -22,8 +34,6 @@ def _refusal(source: object, reason: object) -> InputError:
 
 
 def _config(folder: Path, source: object) -> Any:
-    if (folder / "adapter_config.json").is_file():
-        raise _refusal(source, "it is a LoRA adapter. Merge it into its base model, and name that.")
     try:
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     except Exception as error:
@@ -37,7 +47,10 @@ def _config(folder: Path, source: object) -> Any:
 
 def read_shape(source: str, revision: str | None) -> dict[str, float]:
     """Depth, width and billions of parameters, without the weights."""
-    config = _config(hub.snapshot(source, revision, ["config.json"]), source)
+    folder = hub.snapshot(source, revision, ["config.json", "adapter_config.json"])
+    if base := adapter_base(folder):
+        return read_shape(*base)
+    config = _config(folder, source)
     with torch.device("meta"):
         empty = transformers.AutoModelForCausalLM.from_config(config)
     text = config.get_text_config()
@@ -65,43 +78,93 @@ def load_tokens(folder: Path) -> Tokens:
     return Tokens(tokenizer)
 
 
+def _options(config: Any, precision: str, device: str | dict[str, str]) -> dict[str, Any]:
+    # On CUDA alone, transformers would swap in kernels from the hub, some of which have no
+    # gradient. The variable is its one switch that also covers kernels that are fetched lazily.
+    os.environ["USE_HUB_KERNELS"] = "NO"
+    # A checkpoint's own choice of attention does not count, and fused ones leave a soft-cap out.
+    is_capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
+    options: dict[str, Any] = {
+        "dtype": torch.float32 if precision == "float32" else torch.bfloat16,
+        "use_kernels": False,
+        "attn_implementation": "eager" if is_capped else None,
+    }
+    if device != "cpu":
+        options["experts_implementation"] = "eager"  # On CUDA it would follow the batch's size.
+    if device != "cpu" or precision in QUANTISED:
+        options["device_map"] = "auto" if device == "cuda" else device
+    if precision in QUANTISED:
+        options["quantization_config"] = transformers.BitsAndBytesConfig(**QUANTISED[precision])
+        # bitsandbytes announces a cast at every product.
+        warnings.filterwarnings("ignore", module="bitsandbytes")
+        logging.getLogger("bitsandbytes").setLevel(logging.ERROR)
+    return options
+
+
 def load_model(
     folder: Path,
     tokens: Tokens,
     precision: str = "float32",
     batch_tokens: int | None = None,
-    device: str | None = None,
+    device: str | dict[str, str] | None = None,
+    adapter: Path | None = None,
 ) -> LanguageModel:
-    """The model, on the GPUs if there are any and no other `device` is named."""
+    """The model, on the GPUs if there are any and no `device` or map of devices is given."""
     transformers.logging.disable_progress_bar()
     config = _config(folder, folder)
-    device = device or ("auto" if torch.cuda.is_available() else "cpu")
-    options: dict[str, Any] = {"dtype": torch.float32 if precision == "float32" else torch.bfloat16}
-    if device != "cpu":
-        options["device_map"] = device
-    if getattr(config.get_text_config(), "attn_logit_softcapping", None):
-        options["attn_implementation"] = "eager"  # The fused kernels leave the soft-cap out.
-    if precision == "int8":
-        options["quantization_config"] = transformers.BitsAndBytesConfig(load_in_8bit=True)
-        options["device_map"] = device
-        # bitsandbytes announces a cast at every product.
-        warnings.filterwarnings("ignore", module="bitsandbytes")
-        logging.getLogger("bitsandbytes").setLevel(logging.ERROR)
+    if not isinstance(device, dict):
+        device = devices.choose(device or "auto", precision in QUANTISED)
     try:
         loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
-            folder, output_loading_info=True, trust_remote_code=False, **options
+            folder,
+            output_loading_info=True,
+            trust_remote_code=False,
+            **_options(config, precision, device),
         )
+        network, report = loaded
+        if missing := sorted(report["missing_keys"]):
+            raise InputError(f"it lacks weights, which would be random: {listing(missing, 3)}.")
+        network = with_adapter(network, adapter) if adapter else network
     except (MemoryError, torch.OutOfMemoryError):
         raise
+    except InputError as error:
+        raise _refusal(adapter or folder, error) from None
     except Exception as error:
-        raise _refusal(folder, f"its weights do not load. {error}") from error
-    network, report = loaded
-    if missing := sorted(report["missing_keys"]):
-        raise _refusal(folder, f"it lacks weights, which would be random: {listing(missing, 3)}.")
+        raise _refusal(adapter or folder, f"its weights do not load. {error}") from error
     network.eval().requires_grad_(False)
+    for module in network.modules():
+        # On such a CPU, bitsandbytes would repack 4-bit weights for a kernel without a gradient.
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            module.support_avx512bf16_for_cpu = False
     if precision == "bfloat16" and device == "cpu" and lacks_bfloat16():
         network.forward = widened(network.forward)
     try:
         return LanguageModel(network, tokens, precision, batch_tokens)
     except InputError as error:
         raise _refusal(folder, error) from None
+
+
+class Checkpoint:
+    """A fetched model. Its tokenizer loads first, so that mistakes show before the weights do.
+
+    For an adapter, `base` is the source and commit of the model that it changes.
+    """
+
+    def __init__(
+        self,
+        source: str,
+        commit: str | None,
+        precision: str,
+        batch_tokens: int | None = None,
+        device: str | None = None,
+        base: tuple[str, str | None] | None = None,
+    ) -> None:
+        own = hub.folder_of(source, commit)
+        base = base or adapter_base(own)
+        self._folder, self._adapter = hub.folder_of(*base) if base else own, own if base else None
+        self._options = precision, batch_tokens, device
+        self.tokens = load_tokens(own if any(own.glob("tokenizer*")) else self._folder)
+
+    @cached_property
+    def model(self) -> LanguageModel:
+        return load_model(self._folder, self.tokens, *self._options, self._adapter)

@@ -9,13 +9,15 @@ import copy
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import torch
+from accelerate.utils import align_module_device
 from torch import Tensor, nn
 
 from relprobe.errors import InputError
+from relprobe.lm import devices
 from relprobe.lm.tokens import Tokens
 
 Tap = Callable[[Tensor], Tensor | None]
@@ -24,8 +26,8 @@ Tap = Callable[[Tensor], Tensor | None]
 _SAMPLE = "The quick brown fox jumps over the lazy dog, and then it sleeps."
 _WINDOW_KEYS = ("max_position_embeddings", "max_seq_len", "max_target_positions")
 # Relative errors that rounding explains: where only later tokens differ, and where shapes do.
-_SAME_SHAPE = {"float32": 1e-5, "bfloat16": 0.02, "int8": 0.3}
-OTHER_SHAPE = {"float32": 1e-3, "bfloat16": 0.2, "int8": 0.3}
+_SAME_SHAPE = {"float32": 1e-5, "bfloat16": 0.02, "nf4": 0.02, "int8": 0.3}
+OTHER_SHAPE = {"float32": 1e-3, "bfloat16": 0.2, "nf4": 0.2, "int8": 0.3}
 
 
 class _Enough(Exception):
@@ -39,7 +41,11 @@ def relative_error(found: Tensor, expected: Tensor) -> float:
 class LanguageModel:
     def __init__(self, network: Any, tokens: Tokens, precision: str, batch_tokens: int | None):
         self.network, self.tokens, self.precision = network, tokens, precision
-        self.device: torch.device = network.get_input_embeddings().weight.device
+        # Where the weights do not fit, accelerate keeps some on `meta` and fetches them in turn.
+        self.is_offloaded = any(parameter.is_meta for parameter in network.parameters())
+        embedding = network.get_input_embeddings()
+        with align_module_device(embedding):
+            self.device: torch.device = embedding.weight.device
         self.batch_tokens = batch_tokens or (1_024 if self.device.type == "cpu" else 8_192)
         self.config = network.config.get_text_config()
         self.depth: int = self.config.num_hidden_layers
@@ -49,6 +55,7 @@ class LanguageModel:
         takes = inspect.signature(network.forward).parameters
         self._cache_name = next((n for n in ("cache", "past_key_values") if n in takes), None)
         self._sample = (tokens.alone(_SAMPLE) * 8)[:8]
+        self._head_rows = lru_cache(1)(self.head_rows)
         self._check_causal()
 
     @property
@@ -64,10 +71,20 @@ class LanguageModel:
         return {
             "precision": self.precision,
             "device": self.device.type,
+            "device_name": devices.name_of(self.device),
+            "offloaded": self.is_offloaded,
             "depth": self.depth,
             "width": self.width,
             "batch_tokens": self.batch_tokens,
         }
+
+    def head_rows(self, tokens: Sequence[int]) -> tuple[Tensor, Tensor]:
+        """The head's weights and biases for these tokens, in float32."""
+        head = self.network.get_output_embeddings()
+        with align_module_device(getattr(head, "modules_to_save", {"default": head})["default"]):
+            rows = head.weight[list(tokens)].detach().float()
+            bias = rows[:, 0] * 0 if head.bias is None else head.bias[list(tokens)].detach()
+        return rows, bias.float()
 
     def padded(self, rows: Sequence[Sequence[int]]) -> Tensor:
         longest = max(map(len, rows))
@@ -108,15 +125,11 @@ class LanguageModel:
         def narrow(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
             return at_positions(inputs[0], positions)
 
-        def refine(head: nn.Linear, inputs: tuple[Tensor, ...], rounded: Tensor) -> Tensor:
-            if rounded.dtype == torch.float32 or head.weight.is_meta:  # meta: off the GPU
+        def refine(_: nn.Module, inputs: tuple[Tensor, ...], rounded: Tensor) -> Tensor:
+            if rounded.dtype == torch.float32 or not exact:
                 return rounded
-            tokens, logits = list(exact), rounded.float()
-            bias = None if head.bias is None else head.bias[tokens].float()
-            redone = nn.functional.linear(
-                inputs[0].to(logits), head.weight[tokens].to(logits), bias
-            )
-            logits[..., tokens] = redone
+            logits, parts = rounded.float(), (inputs[0], *self._head_rows(tuple(exact)))
+            logits[..., list(exact)] = nn.functional.linear(*(part.to(logits) for part in parts))
             return logits
 
         head = self.network.get_output_embeddings()
@@ -125,6 +138,7 @@ class LanguageModel:
         return logits.float()
 
     @torch.no_grad()
+    @devices.exact_products()
     def prefix(self, ids: Sequence[int]) -> Any:
         """The key-value cache after some tokens, for any number of later passes to start from."""
         if not ids:
@@ -136,6 +150,7 @@ class LanguageModel:
 
     @cached_property
     @torch.no_grad()
+    @devices.exact_products()
     def shares_prefixes(self) -> bool:
         """Whether a cached prefix gives the logits of the model's own pass over the whole row."""
         ids = self.padded([self._sample] * 2)
@@ -150,6 +165,7 @@ class LanguageModel:
         own, cached = (logits - logits.mean() for logits in (own.float(), cached))
         return relative_error(cached, own) < OTHER_SHAPE[self.precision]
 
+    @devices.exact_products()
     def _call(self, ids: Tensor, prefix: Any) -> Any:
         if prefix is None:
             return self.network(input_ids=ids, use_cache=False)

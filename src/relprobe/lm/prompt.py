@@ -86,6 +86,7 @@ class Prompter:
             "wording": paraphrase.template or f"{paraphrase.prompt} {{context}} {paraphrase.cue}",
             "prompt": self.tokens.unescape(self.render("{context}")),
             "form": self.form,
+            "labels": self.labels,
             "scoring": paraphrase.scoring,
             "answer_tokens": dict(zip(self.labels, shown, strict=True)),
             "answer_ids": dict(zip(self.labels, self.answers, strict=True)),

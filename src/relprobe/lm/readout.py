@@ -1,18 +1,27 @@
 """Measuring a model's final norm and head, so that fits can apply them without the model."""
 
 import copy
+from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 import torch
+from accelerate.utils import align_module_device
 from torch import Tensor, nn
 
 from relprobe.errors import InputError
 from relprobe.head import Head
+from relprobe.lm.devices import exact_products
 from relprobe.lm.model import LanguageModel, relative_error
+from relprobe.lm.prompt import Prompter
 
-_TOLERANCE = {"float32": 1e-4, "bfloat16": 0.05, "int8": 0.05}
+_TOLERANCE = {"float32": 1e-4, "bfloat16": 0.05, "nf4": 0.05, "int8": 0.05}
+
+
+def head_for(model: LanguageModel, prompter: Prompter, texts: Iterable[str]) -> Head:
+    firsts = [first for first, *_ in prompter.answers]
+    return measure_head(model, firsts, prompter.encode(min(texts, key=len)))
 
 
 @torch.no_grad()
@@ -20,11 +29,11 @@ def measure_head(model: LanguageModel, answers: list[int], prompt: list[int]) ->
     """The head for these answer tokens, checked against the model's own pass over the prompt."""
     final, norm, own = _trace(model, prompt)
     gain, offset, centred, epsilon = _measure_norm(norm, model.width)
-    layer = model.network.get_output_embeddings()
+    vocabulary = own.shape[1]
     # The check also takes tokens from across the vocabulary: two answers alone prove little.
-    tokens = [*answers, *range(0, len(layer.weight), max(1, len(layer.weight) // 64))]
-    rows = layer.weight[tokens].float().cpu()
-    bias = rows @ offset + (0 if layer.bias is None else layer.bias[tokens].float().cpu())
+    tokens = [*answers, *range(0, vocabulary, max(1, vocabulary // 64))]
+    rows, bias = (part.cpu() for part in model.head_rows(tokens))
+    bias = rows @ offset + bias
     cap = getattr(model.config, "final_logit_softcapping", None) or 0
 
     def head(scale: float, cap: float, count: int | None = None) -> Head:
@@ -48,6 +57,7 @@ _UNUSUAL = (
 )
 
 
+@exact_products()
 def _trace(model: LanguageModel, prompt: list[int]) -> tuple[Tensor, nn.Module, Tensor]:
     """The last block's output, the first leaf module to run after it, and the logits."""
     finals: list[Tensor] = []
@@ -69,12 +79,14 @@ def _trace(model: LanguageModel, prompt: list[int]) -> tuple[Tensor, nn.Module, 
 
 def _measure_norm(norm: nn.Module, width: int) -> tuple[Tensor, Tensor, bool, float]:
     """Gain, offset, centring and ε of  gain · x / √(mean x² + ε) + offset, from four inputs."""
-    from accelerate.hooks import remove_hook_from_module
-
-    norm = remove_hook_from_module(copy.deepcopy(norm)).float().cpu()
+    twin = copy.copy(norm)  # in float32 on the CPU, without accelerate's or a kernel's `forward`
+    with align_module_device(norm):
+        for kind in ("_parameters", "_buffers"):
+            own = getattr(norm, kind).items()
+            vars(twin)[kind] = {name: t if t is None else t.float().cpu() for name, t in own}
     signs = torch.tensor([1.0, -1.0]).repeat(width)[:width]
     inputs = torch.stack([0 * signs, 1024 * signs, torch.full_like(signs, 1024), signs / 1024])
-    offset, large, level, small = norm(inputs[None])[0]
+    offset, large, level, small = type(norm).forward(twin, inputs[None])[0]
     gain = (large - offset) * signs
     shrunk = float((small - offset).norm() / gain.norm())
     return gain, offset, bool((level - offset).norm() < gain.norm() / 2), (shrunk**-2 - 1) / 1024**2

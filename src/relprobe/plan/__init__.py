@@ -1,1 +1,1 @@
-"""What the Snakefile asks before any job runs. Every cluster job parses it, so it stays light."""
+"""What a config defines and selects. Every cluster job parses the Snakefile, so it stays light."""

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
-from relprobe.cells import JACOBIANS, Cell, Question
+from relprobe.cells import MODEL, Cell, Question, middle_layer
 from relprobe.config import Config, Dataset, Layers, Method, Model, Paraphrase, Study
-from relprobe.errors import InputError, suggest
-from relprobe.plan import methods, shapes
+from relprobe.contexts.locate import checksum
+from relprobe.errors import InputError, located, suggest
+from relprobe.plan import catalogue, sources
 
-CONTROLS = ("klrp", "random", "constant", "lexical")  # what a verdict rests on
+VERDICT_METHODS = ("klrp", "random", "constant", "lexical")
 RESERVED = ("preflight",)
 
 Value = TypeVar("Value")
@@ -28,12 +29,16 @@ class Selection(NamedTuple):
 
 
 class Grid:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, contents: dict[str, Any] | None = None) -> None:
         self.config = config
-        self.methods = {name: methods.settings(name, e) for name, e in config.methods.items()}
+        self.contents = contents or {}
+        """The checksums of the data sets and models that have been looked at."""
+        self.planned: dict[Any, Any] = {}
+        """The stages that have been planned."""
+        self.methods = {name: catalogue.settings(name, e) for name, e in config.methods.items()}
         self.shape = cache(self._shape)
         self.selection = cache(self._selection)
-        for name in CONTROLS:
+        for name in VERDICT_METHODS:
             if self.methods[name].kind != name:
                 raise InputError(f"methods.{name}: verdicts need it to be of kind `{name}`.")
 
@@ -59,65 +64,56 @@ class Grid:
             )
         return paraphrase
 
-    def question(self, names: Any) -> Question:
-        """The question that a job's wildcards name, if it is defined."""
-        question = Question(*(getattr(names, field) for field in Question._fields))
-        self.model(question.model)
-        self.dataset(question.dataset)
-        self.paraphrase(question)
-        return question
+    def checksums(self, dataset: str) -> list[str]:
+        """Files count by their content, so touching one or moving `data_dir` reruns nothing."""
+        if (key := f"datasets.{dataset}.files") not in self.contents:
+            files = self.dataset(dataset).files
+            with located(key):
+                self.contents[key] = [checksum(file, self.config.data_dir) for file in files]
+        return list(self.contents[key])
 
-    def cell(self, names: Any) -> Cell:
-        """The cell that a job's wildcards name, if it can be built."""
-        question, method = self.question(names), self.method(names.method)
+    def origin(self, model: str) -> sources.Origin:
+        def content_of(source: str) -> str | None:
+            if (key := f"models.{source}") not in self.contents:
+                self.contents[key] = sources.folder_content(source)
+            return self.contents[key] and str(self.contents[key])
+
+        entry = self.model(model)
+        with located(f"models.{model}"):
+            return sources.origin(
+                entry.source, entry.revision, content_of, MODEL.format(model=model)
+            )
+
+    def check(self, cell: Cell) -> Method:
+        """The cell's method, if the cell can be built."""
+        question, method = cell.question, self.method(cell.method)
+        self.model(question.model)
         if reason := self.obstacle(question, method):
-            raise InputError(f"`{names.method}` cannot run on {question}: {reason}.")
-        if "activations" not in method.needs:
-            cell = Cell(question, names.method, None)
-            if hasattr(names, "layer"):
-                raise InputError(f"`{names.method}` has no layer: ask for {cell.target}")
-            return cell
-        if not hasattr(names, "layer"):
-            example = Cell(question, names.method, self.layers(question.model, "middle")[0])
-            raise InputError(f"`{names.method}` needs a layer, as in {example.target}")
-        return Cell(question, names.method, self.layers(question.model, [int(names.layer)])[0])
+            raise InputError(f"`{cell.method}` cannot run on {question}: {reason}.")
+        if "activations" not in method.needs and cell.layer is not None:
+            right = cell._replace(layer=None)
+            raise InputError(f"`{cell.method}` has no layer: ask for {right.target}")
+        if "activations" in method.needs and cell.layer is None:
+            right = cell._replace(layer=self.layers(question.model, "middle")[0])
+            raise InputError(f"`{cell.method}` needs a layer, as in {right.target}")
+        self.layers(question.model, [cell.layer or 0])
+        return method
 
     def obstacle(self, question: Question, method: Method) -> str | None:
-        return methods.obstacle(method, self.dataset(question.dataset), self.paraphrase(question))
-
-    def jacobians(self, cell: Cell) -> str:
-        """The file that a cell of LRE reads.
-
-        One extraction serves all layers. Where no study wants more than the middle one, backward
-        passes stop there, which halves their time.
-        """
-        question = cell.question
-        wanted = [
-            study.method_layers.get(method, study.layers)
-            for study in self.config.studies.values()
-            if question.model in study.models
-            and question.query in study.pairs.get(question.dataset, ())
-            for method in study.methods
-            if "jacobians" in self.methods[method].needs
-        ]
-        is_middle = [cell.layer] == self.layers(question.model, "middle")
-        reach = "middle" if is_middle and wanted and all(w == "middle" for w in wanted) else "all"
-        return question.path(JACOBIANS, reach=reach, **self.methods[cell.method].model_dump())
+        return catalogue.obstacle(method, self.dataset(question.dataset), self.paraphrase(question))
 
     def layers(self, model: str, layers: Layers) -> list[int]:
         depth = self.shape(model).depth
         if isinstance(layers, str):
-            return list(range(depth + 1)) if layers == "all" else [depth // 2]
+            return list(range(depth + 1)) if layers == "all" else [middle_layer(depth)]
         if max(layers) > depth:
             raise InputError(f"There is no layer {max(layers)}: `{model}` has layers 0 to {depth}.")
         return layers
 
-    def _shape(self, name: str) -> shapes.Shape:
-        model = self.model(name)
-        try:
-            return shapes.shape(model)
-        except InputError as error:
-            raise InputError(f"models.{name}: {error}") from None
+    def _shape(self, name: str) -> sources.Shape:
+        model, content = self.model(name), self.origin(name).content
+        with located(f"models.{name}"):
+            return sources.shape(model, content)
 
     def _selection(self, name: str) -> Selection:
         study = self.study(name)
@@ -137,14 +133,14 @@ class Grid:
                     chosen = self.layers(question.model, layers)
                     yield from (Cell(question, method, layer) for layer in chosen)
 
-        try:
+        with located(f"studies.{name}"):
             layers = {
                 method: study.method_layers.get(method, study.layers) for method in self.methods
             }
             selected = [cell for method in study.methods for cell in cells(method, layers[method])]
-            controls = [cell for method in CONTROLS for cell in cells(method, layers["klrp"])]
-        except InputError as error:
-            raise InputError(f"studies.{name}: {error}") from None
+            controls = [
+                cell for method in VERDICT_METHODS for cell in cells(method, layers["klrp"])
+            ]
         if not selected:
             reason = self.obstacle(questions[0], self.methods[study.methods[0]])
             raise InputError(f"studies.{name}: `{study.methods[0]}` can run nowhere: {reason}.")

@@ -9,7 +9,7 @@ from itertools import pairwise
 from pydantic import BaseModel
 
 from relprobe.config import Config, Dataset, File, Model, Paraphrase, Reading, Study, load_config
-from relprobe.plan import methods
+from relprobe.plan import catalogue
 
 _INTRODUCTION = """\
 # Config reference
@@ -65,5 +65,5 @@ def reference() -> str:
     text += "\n## `methods`\n\nStart from one: `long: {extends: klrp-adam, epochs: 300}`.\n"
     for kind in dict.fromkeys(entry["kind"] for entry in shipped.values()):
         names = ", ".join(f"`{name}`" for name, entry in shipped.items() if entry["kind"] == kind)
-        text += _section(f"### {names}", methods.schema(kind), ["kind"])
+        text += _section(f"### {names}", catalogue.schema(kind), ["kind"])
     return text

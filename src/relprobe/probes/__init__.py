@@ -4,12 +4,12 @@ Arrays go in and arrays come out. The Snakefile imports the modules for their se
 import any library heavier than NumPy inside their functions.
 """
 
-import pkgutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, Protocol, cast
 
+from relprobe import plugins
 from relprobe.arrays import Array
 from relprobe.config import Method
 
@@ -56,7 +56,7 @@ class Kind(Protocol):
 
 
 def kinds() -> list[str]:
-    return [module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_"]
+    return plugins.names(__name__)
 
 
 def kind(name: str) -> Kind:

@@ -7,7 +7,7 @@ import numpy as np
 from relprobe.arrays import Array, log_softmax
 from relprobe.config import Method
 from relprobe.config.values import Count
-from relprobe.probes import Fit, Training, Weights
+from relprobe.probes import Fit, Training, Weights, klrp
 from relprobe.probes._solver import Design, fit_path
 
 _MAX_WEIGHTS = 10_000_000  # With very many answers, fewer n-grams keep the solver within memory.
@@ -17,6 +17,7 @@ class Settings(Method):
     """`klrp` on word 1- to 2-grams and character 1- to 4-grams, with no layer."""
 
     needs = ()
+    uses = (klrp.Settings,)
 
     max_ngrams: Count = 50_000
     """Keep this many n-grams: those that stand in the most training texts."""

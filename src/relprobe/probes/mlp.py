@@ -8,7 +8,7 @@ from relprobe.arrays import Array, log_softmax, to_device
 from relprobe.config import Method
 from relprobe.config.values import Count
 from relprobe.metrics import kl_rows
-from relprobe.probes import Fit, Training, Weights, _linear
+from relprobe.probes import Fit, Training, Weights, _linear, klrp
 from relprobe.probes._solver import Design, fit_path
 
 _PATIENCE = 20  # epochs
@@ -18,6 +18,7 @@ class Settings(Method):
     """A small non-linear probe. Its gain over `klrp` is what linearity costs."""
 
     uses_gpu = True
+    uses = (klrp.Settings,)
 
     hidden: Count = 128
     """The number of hidden ReLU units."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from relprobe import metrics
-from relprobe.cells import Cell, Question
+from relprobe.cells import Cell, Question, middle_layer
 from relprobe.report.results import Results, frame
 from relprobe.scores import probe_statistics
 
@@ -15,7 +15,7 @@ _COLUMNS = (*Question._fields, "claim", "metric", "difference", "target", "again
 def _pairs(results: Results, question: Question) -> Iterator[tuple[str, str, Cell, Cell]]:
     """A name, a metric, and the cells to subtract. The layers are fixed before any is scored."""
     depth = results.asked(question)["model"]["depth"]
-    layers = {"early": depth // 8, "middle": depth // 2, "last": depth}
+    layers = {"early": depth // 8, "middle": middle_layer(depth), "last": depth}
 
     def at(method: str, place: str = "middle", asked: Question = question) -> Cell:
         return Cell(asked, method, layers[place])
@@ -34,7 +34,7 @@ def _pairs(results: Results, question: Question) -> Iterator[tuple[str, str, Cel
 def claims(results: Results) -> pl.DataFrame:
     def statistic(cell: Cell, metric: str) -> metrics.Statistic:
         rows = results.rows(cell.question)
-        found = probe_statistics(rows.test, rows.predictions(cell), rows.log_constant)[metric]
+        found = probe_statistics(rows.test, results.predictions(cell), rows.log_constant)[metric]
         assert found
         return found
 

@@ -1,6 +1,7 @@
 """A study on one page that needs no network and runs no script."""
 
 from base64 import b64encode
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from relprobe import cells, metrics
 from relprobe.cells import Question
-from relprobe.report import charts, contents, tables
+from relprobe.report import contents, tables
 from relprobe.report.census import describe
+from relprobe.report.figures import use_style
+from relprobe.report.figures.layers import overview
 from relprobe.report.formats import Table, heading
-from relprobe.report.palette import styles
 from relprobe.report.results import Results, best_on_validation, of
 from relprobe.report.summary import cautions
 
@@ -22,7 +24,7 @@ _DISAGREEMENTS = 8
 
 def _disagreements(results: Results, question: Question) -> Table:
     rows, best = results.rows(question), best_on_validation(results.control_metrics, question)
-    predicted = rows.predictions(best)
+    predicted = results.predictions(best)
     kl = metrics.kl_rows(rows.test.probs, predicted)
     worst = np.argsort(-kl, kind="stable")[:_DISAGREEMENTS]
     test = rows.test[worst]
@@ -44,20 +46,21 @@ def _disagreements(results: Results, question: Question) -> Table:
 def _sections(results: Results, verdicts: pl.DataFrame) -> list[dict[str, Any]]:
     both = pl.concat([results.control_metrics, results.metrics], how="diagonal_relaxed")
     both = both.unique("target", maintain_order=True)
-    names = list(dict.fromkeys(["klrp", "lexical", *results.probes, "random", "constant"]))
-    look = styles(names, [*results.nulls, "random", "constant"])
     sections = []
     for question, verdict in zip(results.questions, verdicts.to_dicts(), strict=True):
-        own, asked = of(both, question), results.asked(question)
-        depth = asked["model"]["depth"]
+        own, picture = of(both, question), BytesIO()
+        overview(own, results.styles).savefig(picture, format="svg", metadata={"Date": None})
+        values = own.filter(pl.col("method").is_in(list(results.styles))).select(
+            "method", "layer", pl.col("^(kl_explained|f1_llm)(_low|_high)?$"), "target"
+        )
         sections.append(
             {
                 "name": str(question),
                 "verdict": verdict,
                 "llm": question.path(cells.LLM),
-                "asked": asked,
-                "charts": [charts.chart(own, m, depth, look) for m in ("kl_explained", "f1_llm")],
-                "legend": {name: look[name] for name in names if name in own["method"]},
+                "asked": results.asked(question),
+                "chart": b64encode(picture.getvalue()).decode(),
+                "points": Table("The values", values),
                 "disagreements": _disagreements(results, question),
             }
         )
@@ -82,12 +85,14 @@ def _transfer(results: Results) -> Table:
 
 def render(results: Results) -> str:
     table_names, figure_names = contents.of_study(results.models, results.kinds.values())
-    verdicts = pl.read_csv(Path(results.path(cells.VERDICTS)).read_bytes(), infer_schema=False)
+    use_style()
+    stored = Path(results.input(results.path(cells.VERDICTS)))
+    verdicts = pl.read_csv(stored.read_bytes(), infer_schema=False)
     verdicts = verdicts.cast({"label_mass": pl.Float64})
     figures = []
     for name in figure_names:
         target = results.path(cells.FIGURE, figure=name, format="png")
-        picture = Path(target).read_bytes()
+        picture = Path(results.input(target)).read_bytes()
         width = int.from_bytes(picture[16:20]) * 2 // 3  # A PNG's header holds its width there.
         figures.append(
             (name, contents.FIGURES[name].title, target, width, b64encode(picture).decode())
@@ -106,8 +111,6 @@ def render(results: Results) -> str:
         tables={name: tables.make(name, results) for name in table_names}
         | {"transfer": _transfer(results)},
         figures=figures,
-        seed=results.provenance()["seed"],
         heading=heading,
         describe=describe,
-        edges=charts,
     )

@@ -1,13 +1,17 @@
 """A study's stored results, as the tables, figures and page read them."""
 
-from collections.abc import Iterable
-from functools import cache, cached_property
-from typing import Any
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from functools import cached_property
 
+import numpy as np
 import polars as pl
 
 from relprobe import cells, store
-from relprobe.cells import Cell, Question
+from relprobe.arrays import Array
+from relprobe.cells import Cell, Question, middle_layer
+from relprobe.config import Intervention, Method
+from relprobe.report.palette import Style, styles
 from relprobe.rows import Rows
 
 
@@ -17,19 +21,6 @@ def frame(records: list[store.Record]) -> pl.DataFrame:
     table = pl.DataFrame(flat, infer_schema_length=None)
     empty = [name for name, dtype in table.schema.items() if dtype == pl.Null]
     return table.cast({name: pl.Int64 if name == "layer" else pl.Float64 for name in empty})
-
-
-def _gathered(named: Iterable[tuple[store.Record, str]]) -> pl.DataFrame:
-    table = frame([names | store.read_json(target) | {"target": target} for names, target in named])
-    return table.select(pl.exclude("format", "target"), "target")
-
-
-def gather(chosen: Iterable[Cell]) -> pl.DataFrame:
-    return _gathered((cell.names(), cell.target) for cell in chosen)
-
-
-def gather_llm(questions: Iterable[Question]) -> pl.DataFrame:
-    return _gathered((question._asdict(), question.path(cells.LLM)) for question in questions)
 
 
 def of(table: pl.DataFrame, question: Question) -> pl.DataFrame:
@@ -42,59 +33,87 @@ def best_on_validation(controls: pl.DataFrame, question: Question) -> Cell:
     return Cell(question, "klrp", layers[0])
 
 
+@dataclass
 class Results:
-    def __init__(self, spec: dict[str, Any]) -> None:
-        self.name: str = spec["study"]
-        self.questions = [Question(*names) for names in spec["questions"]]
-        self.cells, self.controls = (
-            [
-                Cell(self.questions[index], method, layer)
-                for index, method, layers in spec[key]
-                for layer in layers
-            ]
-            for key in ("cells", "controls")
-        )
+    name: str
+    questions: list[Question]
+    cells: list[Cell]
+    controls: list[Cell]
+    settings: dict[str, Method]
+    """Of the methods that the study names."""
+    credits: dict[str, str | None]
+    seed: int
+    rows: Callable[[Question], Rows]
+    asked: Callable[[Question], store.Record]
+    """The provenance of a question's answers."""
+    readable: Collection[str]
+    """The job's inputs. Any other file could be missing or stale."""
+    digest: str
+
+    def __post_init__(self) -> None:
         self.methods = list(dict.fromkeys(cell.method for cell in self.cells))
-        self.kinds: dict[str, str] = {method: spec["kinds"][method] for method in self.methods}
-        self.idle = [method for method in spec["kinds"] if method not in self.methods]
-        self.nulls: list[str] = spec["nulls"]
-        self.credits: dict[str, str | None] = spec["credits"]
+        self.kinds = {method: self.settings[method].kind for method in self.methods}
+        self.idle = [method for method in self.settings if method not in self.methods]
+        self.nulls = [method for method in self.methods if self.settings[method].is_null]
+        self.probes = [m for m in self.methods if not isinstance(self.settings[m], Intervention)]
         self.models = list(dict.fromkeys(question.model for question in self.questions))
         self.datasets = list(dict.fromkeys(question.dataset for question in self.questions))
         self.pairs = list(dict.fromkeys((q.dataset, q.query) for q in self.questions))
-        self.rows = cache(Rows)
+
+    @cached_property
+    def styles(self) -> dict[str, Style]:
+        """Each method's look, in every figure and on the page."""
+        names = dict.fromkeys([*self.probes, *(cell.method for cell in self.controls)])
+        return styles(list(names), [*self.nulls, "random", "constant"])
+
+    def input(self, path: str) -> str:
+        if path not in self.readable:
+            raise LookupError(f"{path} is read, but is not among the stage's inputs.")
+        return path
+
+    def read(self, path: str) -> store.Record:
+        return store.read_json(self.input(path))
+
+    def table(self, pattern: str) -> pl.DataFrame:
+        return store.read_table(self.input(self.path(pattern)))
+
+    def predictions(self, cell: Cell) -> Array:
+        """A fitted probe's log-probabilities for the test rows."""
+        stored, _ = store.read_arrays(self.input(cell.probe), ["test_log_probs"])
+        return stored["test_log_probs"].astype(np.float64)
+
+    def gather(self, chosen: Iterable[Cell]) -> pl.DataFrame:
+        return self._gathered((cell.names(), cell.target) for cell in chosen)
+
+    def gather_llm(self) -> pl.DataFrame:
+        return self._gathered((q._asdict(), q.path(cells.LLM)) for q in self.questions)
+
+    def _gathered(self, named: Iterable[tuple[store.Record, str]]) -> pl.DataFrame:
+        table = frame([names | self.read(target) | {"target": target} for names, target in named])
+        return table.select(pl.exclude("format", "digest", "target"), "target")
 
     def path(self, pattern: str, **more: str) -> str:
         return pattern.format(study=self.name, **more)
 
     @cached_property
     def metrics(self) -> pl.DataFrame:
-        return store.read_table(self.path(cells.METRICS))
+        return self.table(cells.METRICS)
 
     @cached_property
     def llm(self) -> pl.DataFrame:
-        return store.read_table(self.path(cells.LLM_METRICS))
+        return self.table(cells.LLM_METRICS)
 
     @cached_property
     def control_metrics(self) -> pl.DataFrame:
-        return store.read_table(self.path(cells.CONTROL_METRICS))
+        return self.table(cells.CONTROL_METRICS)
 
     def transfer_at_verdicts(self) -> pl.DataFrame:
         """The rows of the transfer table in which each probe is at the layer of its verdict."""
         best = [best_on_validation(self.control_metrics, q).target for q in self.questions]
-        return store.read_table(self.path(cells.TRANSFER)).filter(pl.col("probe").is_in(best))
-
-    @property
-    def probes(self) -> list[str]:
-        """The methods that predict answers."""
-        return [method for method in self.methods if method not in self.of_kind("steer", "erase")]
+        return self.table(cells.TRANSFER).filter(pl.col("probe").is_in(best))
 
     def census(self, dataset: str) -> store.Record:
-        return store.read_json(cells.CENSUS.format(dataset=dataset))
-
-    def asked(self, question: Question) -> store.Record:
-        """The provenance of a question's answers."""
-        return store.read_provenance(question.path(cells.ANSWERS, part=0))
+        return self.read(cells.CENSUS.format(dataset=dataset))
 
     def paraphrases(self, model: str, pair: tuple[str, str]) -> list[Question]:
         """The main one first."""
@@ -108,11 +127,6 @@ class Results:
 
     def at_middle(self, question: Question, method: str) -> pl.DataFrame:
         """The method's row at the layer nearest the middle, or no row if it has none here."""
-        middle = self.asked(question)["model"]["depth"] // 2
+        middle = middle_layer(self.asked(question)["model"]["depth"])
         own = of(self.metrics, question).filter(method=method)
         return own.sort((pl.col("layer") - middle).abs(), "layer").head(1)
-
-    def provenance(self) -> store.Record:
-        seed = store.read_provenance(self.questions[0].path(cells.CONTEXTS))["seed"]
-        asked = {str(question): self.asked(question) for question in self.questions}
-        return {"study": self.name, "seed": seed, "questions": asked}

@@ -1,16 +1,13 @@
 """The rows of each table."""
 
-from collections.abc import Callable
-
 import polars as pl
 
 from relprobe import cells
 from relprobe.cells import Question
+from relprobe.config import Display
 from relprobe.errors import listing
-from relprobe.report.claims import claims
 from relprobe.report.contents import TABLES
 from relprobe.report.formats import Table
-from relprobe.report.published import published
 from relprobe.report.results import Results, frame
 from relprobe.scores import PROBE_METRICS
 
@@ -63,33 +60,10 @@ def queries(results: Results) -> pl.DataFrame:
     return frame(records)
 
 
-def _interventions(kind: str, *columns: str) -> Callable[[Results], pl.DataFrame]:
-    def rows(results: Results) -> pl.DataFrame:
-        own = results.metrics.filter(pl.col("method").is_in(results.of_kind(kind)))
-        return _picked(own, "method", "layer", *columns)
-
-    return rows
-
-
-_ROWS: dict[str, Callable[[Results], pl.DataFrame]] = {
-    "table-1": model_against_labels,
-    "table-2": middle_layer,
-    "table-3": datasets,
-    "table-4": queries,
-    "steering": _interventions(
-        "steer",
-        *("strength", "flip_rate", "flip_rate_means", "flip_rate_random"),
-        *("label_mass", "label_mass_unsteered", "note"),
-    ),
-    "erasure": _interventions(
-        "erase",
-        *("rank", "kl_moved", "kl_moved_random", "change_rate", "change_rate_random"),
-        *("kl_explained_before", "kl_explained_after"),
-    ),
-    "claims": claims,
-    "published": published,
-}
+def intervention(results: Results, kind: str, display: Display) -> pl.DataFrame:
+    own = results.metrics.filter(pl.col("method").is_in(results.of_kind(kind)))
+    return _picked(own, "method", "layer", *display.columns)
 
 
 def make(name: str, results: Results) -> Table:
-    return Table(TABLES[name].title, _ROWS[name](results))
+    return Table(TABLES[name].title, TABLES[name].make(results))

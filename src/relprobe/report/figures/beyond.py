@@ -1,4 +1,4 @@
-"""Steering, erasure, transfer and the relational map."""
+"""Interventions, transfer and the relational map."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,8 +8,8 @@ import seaborn
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from relprobe import store
 from relprobe.cells import Question
+from relprobe.config import Display
 from relprobe.report.figures import panels
 from relprobe.report.formats import heading
 from relprobe.report.palette import styles
@@ -49,46 +49,35 @@ def _series(results: Results, question: Question, method: str, key: str) -> tupl
     """The cell nearest the middle layer, and a list that it holds."""
     found = results.at_middle(question, method)
     cell = found.row(0, named=True) if len(found) else None
-    return cell, store.read_json(cell["target"]).get(key, []) if cell else []
+    return cell, results.read(cell["target"]).get(key, []) if cell else []
 
 
-def steering(results: Results) -> Figure:
-    ends = {"probe's direction": "", "difference of means": "_means", "random": "_random"}
-    look = styles(list(ends), ["random"])
-
-    def draw(panel: Axes, question: Question, method: str, metric: str) -> str:
-        cell, curve = _series(results, question, method, "curve")
-        for name, style in look.items() if curve else ():
-            panels.curve(panel, frame(curve), metric + ends[name], style, x="strength")
-        if not curve:
-            panels.blank(panel, "one answer only")
-        panel.set(xlabel="strength", ylim=(-0.02, 1.02))
-        return f", layer {cell['layer']}"
-
-    figure = _cases(results, "steer", ["flip_rate", "label_mass"], draw)
-    panels.legend(figure, look)
-    return figure
-
-
-def erasure(results: Results) -> Figure:
-    ends = {"LEACE": "", "random subspace": "_random"}
-    look = styles(list(ends), ["random subspace"])
+def intervention(results: Results, kind: str, display: Display) -> Figure:
+    look = styles(list(display.lines), [n for n, end in display.lines.items() if end == "_random"])
 
     def draw(panel: Axes, question: Question, method: str, metric: str) -> str:
-        rows = of(results.metrics, question).filter(method=method)
-        for name, style in look.items():
-            panels.curve(panel, rows, metric + ends[name], style)
-        panel.set_xlabel("layer")
-        return ""
+        rows, where = of(results.metrics, question).filter(method=method), ""
+        if display.along != "layer":
+            cell, curve = _series(results, question, method, "curve")
+            rows, where = frame(curve), f", layer {cell['layer']}"
+        drawn = [
+            panels.curve(panel, rows, metric + display.lines[name], style, display.along)
+            for name, style in look.items()
+        ]
+        if not any(drawn):
+            panels.blank(panel, "does not apply")
+        panel.set_xlabel(display.along)
+        panel.update_datalim([(0, 0)], updatex=False)
+        panel.autoscale_view()
+        return where
 
-    figure = _cases(results, "erase", ["kl_moved", "change_rate"], draw)
+    figure = _cases(results, kind, display.curves, draw)
     panels.legend(figure, look)
     return figure
 
 
 def ranks(results: Results) -> Figure:
-    as_by_layer = styles(results.probes, results.nulls)
-    look = {name: as_by_layer[name] for name in results.of_kind("ridge", "lre")}
+    look = {name: results.styles[name] for name in results.of_kind("ridge", "lre")}
 
     def draw(panel: Axes, question: Question, method: str, metric: str) -> str:
         for name in (method, *results.of_kind("lre")):

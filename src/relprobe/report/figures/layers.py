@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from relprobe.cells import Question
 from relprobe.report.figures import panels
 from relprobe.report.formats import heading
-from relprobe.report.palette import Style, nth, styles
+from relprobe.report.palette import Style, nth
 from relprobe.report.results import Results, of
-from relprobe.report.verdicts import judge_answers
+from relprobe.verdicts import judge_answers
 
 METRICS = ("f1_gt", "f1_llm", "kl")
 
@@ -64,15 +64,14 @@ def _by_layer(results: Results, metrics: Sequence[str], lines: Lines, one_legend
 
 def methods(results: Results) -> Figure:
     """Each method on the main paraphrase or, if it cannot run there, on the first it can."""
-    look = styles(results.probes, results.nulls)
+    look = {method: results.styles[method] for method in results.probes}
 
     def lines(asked: list[Question]) -> Iterator[tuple[str, pl.DataFrame, Style]]:
         for method, style in look.items():
             for question in asked:
                 if len(rows := of(results.metrics, question).filter(method=method)):
                     other = "" if question == asked[0] else f" ({question.paraphrase})"
-                    level = style._replace(marker="", dashed=True)
-                    yield method + other, rows, level if rows["layer"].has_nulls() else style
+                    yield method + other, rows, panels.style_for(rows, style)
                     break
 
     return _by_layer(results, METRICS, lines, one_legend=True)
@@ -113,3 +112,16 @@ def all_paraphrases(results: Results) -> Figure:
 
 def svm(results: Results) -> Figure:
     return _by_paraphrase(results, ["f1_gt", "f1_llm"], results.of_kind("svm"))
+
+
+def overview(rows: pl.DataFrame, styles: dict[str, Style]) -> Figure:
+    """One question's KL explained and F1(LLM) by layer, for each method in the rows."""
+    figure, axes = panels.grid(1, 2, (3.2, 1.9))
+    drawn: dict[str, Style] = {}
+    for panel, metric in zip(axes[0], ("kl_explained", "f1_llm"), strict=True):
+        for method, style in styles.items():
+            style = panels.style_for(own := rows.filter(method=method), style)
+            drawn |= {method: style} if panels.curve(panel, own, metric, style) else {}
+        panel.set(xlabel="layer", ylabel=heading(metric), ylim=(-0.25, 1.02))
+    panels.legend(figure, drawn)
+    return figure

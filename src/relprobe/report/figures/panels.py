@@ -43,10 +43,14 @@ def _look(style: Style) -> dict[str, Any]:
     return {"color": style.colour, "marker": style.marker, "linestyle": dashes, "markersize": 3}
 
 
+def style_for(rows: pl.DataFrame, style: Style) -> Style:
+    """A method without a layer is a dashed level."""
+    return style._replace(marker="", dashed=True) if rows["layer"].has_nulls() else style
+
+
 def curve(axes: Axes, rows: pl.DataFrame, metric: str, style: Style, x: str = "layer") -> bool:
     """A line with its 95% band: level for a method without a layer. Says whether there was one."""
-    rows = rows.drop_nulls(metric).sort(x) if metric in rows.columns else rows.clear()
-    if rows.is_empty():
+    if metric not in rows.columns or (rows := rows.drop_nulls(metric).sort(x)).is_empty():
         return False
     values, low, high = (rows[metric + end].to_numpy() for end in ("", "_low", "_high"))
     band: dict[str, Any] = {"color": style.colour, "alpha": 0.15, "linewidth": 0}

@@ -1,0 +1,26 @@
+"""Changes to the residual stream while the query is asked: one module a kind.
+
+Each has `Settings` and `run`. The Snakefile imports the modules for their settings, so they import
+any library heavier than NumPy inside their functions.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Protocol, cast
+
+from relprobe.config import Intervention
+
+if TYPE_CHECKING:
+    from relprobe.interventions._trial import Trial
+
+
+class Kind(Protocol):
+    """What a module of this package provides."""
+
+    Settings: type[Intervention]
+
+    def run(self, trial: "Trial", settings: Any) -> dict[str, Any]:
+        """The cell's values."""
+
+
+def kind(name: str) -> Kind:
+    return cast(Kind, import_module(f"{__name__}.{name}"))

@@ -1,0 +1,18 @@
+"""Ways to make one vector of a run of tokens: one module a kind, each with `pool`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Protocol, cast
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Kind(Protocol):
+    """What a module of this package provides."""
+
+    def pool(self, stream: "Tensor", starts: "Tensor", stops: "Tensor") -> "Tensor":
+        """From rows × positions × width, and each row's run of positions, to rows × width."""
+
+
+def kind(name: str) -> Kind:
+    return cast(Kind, import_module(f"{__name__}.{name}"))

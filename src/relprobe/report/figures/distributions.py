@@ -1,0 +1,86 @@
+"""The distributions themselves: on the simplex, and by how peaked they are."""
+
+import numpy as np
+import seaborn
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from relprobe.arrays import Array
+from relprobe.report.figures import panels
+from relprobe.report.palette import nth, styles
+from relprobe.report.results import Results
+from relprobe.rows import Rows
+
+_CORNERS = np.array([[0, 0], [1, 0], [0.5, np.sqrt(3) / 2]])
+_MOST_POINTS = 2_000
+
+
+def _triangle(axes: Axes, probs: Array, rows: Rows) -> None:
+    every = slice(None, None, -(-len(probs) // _MOST_POINTS))
+    points, likeliest = probs[every] @ _CORNERS, rows.test.likeliest[every]
+    axes.fill(*_CORNERS.T, fill=False, edgecolor="0.5", linewidth=0.7)
+    for answer, (label, (x, y)) in enumerate(zip(rows.labels, _CORNERS, strict=True)):
+        style, own = nth(answer), points[likeliest == answer]
+        size = 3.5 if len(points) < 300 else 2
+        axes.plot(*own.T, style.marker, ms=size, color=style.colour, alpha=0.6, markeredgewidth=0)
+        side = ("left", "right", "center")[answer]
+        axes.text(
+            x, y + (0.05 if y else -0.12), label[:14], ha=side, fontsize=7, color=style.colour
+        )
+    axes.set(xlim=(-0.06, 1.06), ylim=(-0.16, 1.02), aspect="equal", xticks=[], yticks=[])
+    axes.spines[:].set_visible(False)
+
+
+def simplex(results: Results) -> Figure:
+    chosen = [
+        three[0]
+        for model in results.models
+        for pair in results.pairs
+        if (
+            three := [
+                q for q in results.paraphrases(model, pair) if len(results.asked(q)["labels"]) == 3
+            ]
+        )
+    ]
+    if not chosen:
+        return panels.notice(
+            "The simplex needs a query with three answers, and this study has none."
+        )
+    columns = min(4, max(len(results.controls_of(question, "klrp")) for question in chosen))
+    figure, axes = panels.grid(len(chosen), columns + 1, (1.5, 1.35))
+    for line, question in zip(axes, chosen, strict=True):
+        rows, fitted = results.rows(question), results.controls_of(question, "klrp")
+        first = int(len(fitted) > columns)  # Layer 0 sees one token, and shows the least.
+        picked = np.linspace(first, len(fitted) - 1, columns).round().astype(int)
+        for panel, cell in zip(line, (fitted[index] for index in picked), strict=False):
+            _triangle(panel, np.exp(results.predictions(cell)), rows)
+            panel.set_title(f"klrp, layer {cell.layer}")
+        _triangle(line[-1], rows.test.probs, rows)
+        line[-1].set_title("the model")
+        line[0].set_ylabel(panels.wrapped(question.model, question.dataset, width=20))
+    figure.supxlabel("Test rows, marked by the model's likeliest answer", fontsize=8)
+    return figure
+
+
+def peakedness(results: Results) -> Figure:
+    figure, axes = panels.grid(1, len(results.pairs), (2.1, 1.6))
+    look = styles(results.models)
+    for panel, pair in zip(axes[0], results.pairs, strict=True):
+        for model, style in look.items():
+            peaks = results.rows(results.paraphrases(model, pair)[0]).all.probs.max(axis=1)
+            shares, edges = np.histogram(
+                peaks, 20, (0, 1), weights=np.full(len(peaks), 1 / len(peaks))
+            )
+            seaborn.lineplot(
+                x=(edges[1:] + edges[:-1]) / 2,
+                y=shares,
+                drawstyle="steps-mid",
+                color=style.colour,
+                marker=style.marker,
+                markersize=3.5,
+                ax=panel,
+            )
+        panel.set(title=panels.pair_title(pair), xlabel="highest probability", xlim=(0, 1))
+    axes[0, 0].set_ylabel("share of rows")
+    panels.legend(figure, look)
+    return figure

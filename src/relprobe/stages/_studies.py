@@ -1,0 +1,110 @@
+"""What the stages share that sum up a study."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Self
+
+from relprobe.cells import Cell, Question
+from relprobe.config import Method
+from relprobe.plan.grid import Grid
+from relprobe.stages import Cost, Spec, Stage
+from relprobe.stages.extract_answers import StoredRows
+from relprobe.stages.fit_probe import CellStage, ProbeCell, probe_cell
+from relprobe.stages.intervene import any_cell
+from relprobe.stages.read_texts import Texts
+from relprobe.stages.score_model import ModelScores
+from relprobe.stamps import Record
+
+if TYPE_CHECKING:
+    from relprobe.report.results import Results
+
+
+class Outline(Spec):
+    """What a study selects, and its questions' rows."""
+
+    name: str
+    questions: Sequence[Question]
+    cells: Sequence[Cell]
+    controls: Sequence[Cell]
+    methods: dict[str, Method]
+    credits: dict[str, str | None]
+    texts: Sequence[Texts]
+    stored: Sequence[StoredRows]
+    scores: Sequence[ModelScores]
+
+    @classmethod
+    def planned(cls, grid: Grid, study: str) -> Self:
+        entry, (questions, selected, controls) = grid.study(study), grid.selection(study)
+        return cls(
+            name=study,
+            questions=questions,
+            cells=selected,
+            controls=controls,
+            methods={name: grid.methods[name] for name in entry.methods},
+            credits={name: grid.dataset(name).credit for name in entry.pairs},
+            texts=[Texts.planned(grid, name) for name in entry.pairs],
+            stored=[StoredRows.planned(grid, question) for question in questions],
+            scores=[ModelScores.planned(grid, question) for question in questions],
+        )
+
+
+class SelectedCells(Spec):
+    stages: Sequence[CellStage]
+
+    @classmethod
+    def planned(cls, grid: Grid, study: str) -> Self:
+        return cls(stages=[any_cell(grid, cell) for cell in grid.selection(study).cells])
+
+
+class ControlCells(Spec):
+    """Those that a verdict rests on."""
+
+    stages: Sequence[ProbeCell]
+
+    @classmethod
+    def planned(cls, grid: Grid, study: str) -> Self:
+        return cls(stages=[probe_cell(grid, cell) for cell in grid.selection(study).controls])
+
+
+class StudyStage(Stage):
+    """Its version is that of the code which they share."""
+
+    study: str
+    outline: Outline
+
+    @classmethod
+    def of_study(cls, grid: Grid, study: str) -> list[Stage]:
+        return [cls.planned(grid, study)]
+
+    def results(self) -> "Results":
+        from relprobe.report.results import Results
+
+        outline = self.outline
+        stored = dict(zip(outline.questions, outline.stored, strict=True))
+        return Results(
+            name=self.study,
+            questions=list(outline.questions),
+            cells=list(outline.cells),
+            controls=list(outline.controls),
+            settings=outline.methods,
+            credits=outline.credits,
+            seed=outline.stored[0].contexts.seed,
+            rows=lambda question: stored[question].rows,
+            asked=lambda question: stored[question].answers.provenance,
+            readable={path for stage in self.sources for path in stage.paths},
+            digest=self.digest,
+        )
+
+    def provenance(self) -> Record:
+        pairs = zip(self.outline.questions, self.outline.stored, strict=True)
+        asked = {str(question): stored.answers.provenance for question, stored in pairs}
+        return {
+            "study": self.study,
+            "seed": self.outline.stored[0].contexts.seed,
+            "questions": asked,
+        }
+
+    def cost(self) -> Cost:
+        rows = max(texts.size()[0] for texts in self.outline.texts)
+        width = max(stored.answers.parts[0].network.shape.width for stored in self.outline.stored)
+        minutes = 10 + len(self.outline.controls) * rows / 5e5
+        return Cost(3_000 + rows * (width * 4e-6 + 2e-3), minutes)

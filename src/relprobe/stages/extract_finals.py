@@ -1,0 +1,58 @@
+"""For `ridge`: the final representation after the query, and the head that reads it."""
+
+from pathlib import Path
+from typing import Self
+
+from relprobe import cells
+from relprobe.arrays import Array
+from relprobe.cells import Question
+from relprobe.plan.grid import Grid
+from relprobe.stages import Cost
+from relprobe.stages.extract_answers import Answers, Wording
+from relprobe.stages.fetch_model import ModelStage, Network
+from relprobe.stages.read_texts import Texts
+
+
+class Finals(ModelStage):
+    rule = "extract_finals"
+    outputs = (cells.FINALS, cells.HEAD)
+    uses = (Answers,)
+
+    question: Question
+    wording: Wording
+    texts: Texts
+
+    @classmethod
+    def planned(cls, grid: Grid, question: Question) -> Self:
+        return cls(
+            question=question,
+            network=Network.planned(grid, question.model),
+            wording=Wording.planned(grid, question),
+            texts=Texts.planned(grid, question.dataset),
+        )
+
+    def run(self) -> None:
+        from relprobe import store
+        from relprobe.lm.activations import representations
+        from relprobe.lm.readout import head_for
+
+        table, folder = self.texts.table(), Path(self.target).parent
+        prompter, texts = self.wording.prompter(self.network, table), table["text"].to_list()
+        model = self.network.model
+        head = head_for(model, prompter, texts).arrays()
+        made = self.texts.provenance() | prompter.describe() | self.network.provenance()
+        folder.mkdir(parents=True, exist_ok=True)
+        chunks = representations(model, texts, [model.depth], prompter.encode, folder, self.title)
+        store.write_vectors(
+            self.target, table["id"].to_numpy(), ["final"], chunks, made, self.lineage
+        )
+        store.write_arrays(self.paths[1], head, made, self.lineage)
+
+    def read(self, ids: Array) -> dict[str, Array]:
+        from relprobe import store
+
+        finals = store.read_vectors([self.target], "final", ids)
+        return store.read_arrays(self.paths[1])[0] | {"finals": finals}
+
+    def cost(self) -> Cost:
+        return self.wording.cost(self.network, *self.texts.size())

@@ -1,0 +1,66 @@
+"""For `lre`: the mean derivative of the final representation by f_l(s)."""
+
+from typing import Self
+
+from relprobe import cells
+from relprobe.arrays import Array
+from relprobe.cells import Question, middle_layer
+from relprobe.head import Head
+from relprobe.plan.grid import Grid
+from relprobe.stages import Cost
+from relprobe.stages.extract_answers import Answers, Wording
+from relprobe.stages.fetch_model import ModelStage, Network
+from relprobe.stages.split_contexts import Contexts
+
+
+class Jacobians(ModelStage):
+    rule = "extract_jacobians"
+    outputs = (cells.JACOBIANS,)
+    version = 2
+    uses = (Answers,)
+
+    question: Question
+    samples: int
+    reach: str
+    """`all` layers from one backward pass, or the `middle` one alone in half the time."""
+    wording: Wording
+    contexts: Contexts
+
+    @classmethod
+    def planned(cls, grid: Grid, question: Question, samples: int, reach: str) -> Self:
+        return cls(
+            question=question,
+            samples=samples,
+            reach=reach,
+            network=Network.planned(grid, question.model),
+            wording=Wording.planned(grid, question),
+            contexts=Contexts.planned(grid, question.dataset),
+        )
+
+    @classmethod
+    def constraints(cls, grid: Grid) -> dict[str, str]:
+        return {"samples": "[1-9][0-9]*", "reach": "(?:all|middle)"}
+
+    def run(self) -> None:
+        from relprobe import store
+        from relprobe.lm.jacobians import sampled_expansion
+
+        table, depth, seed = self.contexts.table(), self.network.depth, self.contexts.seed
+        prompter = self.wording.prompter(self.network, table)
+        layers = range(depth + 1) if self.reach == "all" else [middle_layer(depth)]
+        model = self.network.model
+        arrays = sampled_expansion(model, prompter, table, self.samples, layers, seed, self.title)
+        made = self.contexts.texts.provenance() | prompter.describe() | self.network.provenance()
+        store.write_arrays(self.target, arrays, made | {"seed": seed}, self.lineage)
+
+    def read(self, layer: int) -> dict[str, Array]:
+        from relprobe import store
+
+        own = {name: f"{name}_{layer}" for name in ("jacobian", "offset")}
+        names = [*own.values(), "sample_ids", *(f"head_{field}" for field in Head._fields)]
+        arrays = store.read_arrays(self.target, names)[0]
+        return arrays | {name: arrays[stored] for name, stored in own.items()}
+
+    def cost(self) -> Cost:
+        depth, width, _ = self.network.shape
+        return self.network.cost(self.samples * width * 12, 3 * (depth + 1) * width**2 * 4e-6)

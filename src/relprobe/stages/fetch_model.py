@@ -1,0 +1,134 @@
+"""A model's files, pinned: a hub model by its commit, and a folder by its content."""
+
+from dataclasses import field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
+
+from relprobe import cells, stamps
+from relprobe.errors import InputError
+from relprobe.plan import sources
+from relprobe.plan.grid import Grid
+from relprobe.plan.sources import Origin, Shape, folder_content
+from relprobe.stages import Cost, Spec, Stage
+from relprobe.stamps import Record
+
+if TYPE_CHECKING:
+    from relprobe.lm.load import Checkpoint
+    from relprobe.lm.model import LanguageModel
+
+_BYTES_PER_PARAMETER = {"float32": 6, "bfloat16": 3, "int8": 3, "nf4": 3}  # at the peak of loading
+_FLOPS = 5e12
+
+
+def _fetched(origin: Origin) -> Origin:
+    """Fill the cache and pin the commit, for an adapter's base too."""
+    from relprobe.lm import hub
+    from relprobe.lm.files import adapter_base
+
+    source, revision = origin[:2]
+    folder = hub.download(source, origin.commit or revision)
+    named = adapter_base(folder)
+    origin = origin._replace(
+        commit=None if origin.content else folder.name,
+        base=_fetched(origin.base or sources.origin(*named, folder_content)) if named else None,
+    )
+    if origin.commit:
+        stamps.write_json(sources.pin_of(source, revision), origin.record(), _asked_for(origin))
+    return origin
+
+
+def _asked_for(origin: Origin) -> Record:
+    base = origin.base[:2] if origin.base else None
+    return {"asked_for": {"source": origin.source, "revision": origin.revision, "base": base}}
+
+
+class FetchedModel(Stage):
+    rule = "fetch_model"
+    outputs = (cells.MODEL,)
+
+    model: str
+    origin: Origin
+
+    @classmethod
+    def planned(cls, grid: Grid, model: str) -> Self:
+        return cls(model=model, origin=grid.origin(model))
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the weights, wherever they lie. Until a commit is known, nothing stems from it."""
+        return stamps.digest_of([self.version, self.origin.identity])
+
+    def is_current(self, verify: bool = True) -> bool:
+        current = self.origin.is_pinned and super().is_current()
+        return current and stamps.read_json(self.target)["source"] == self.origin.source
+
+    def run(self) -> None:
+        origin = _fetched(self.origin)
+        lineage = replace(self, origin=origin).lineage
+        stamps.write_json(self.target, origin.record(), _asked_for(origin), lineage)
+
+
+class Network(Spec):
+    """A model as it is run."""
+
+    files: FetchedModel
+    precision: str
+    batch_tokens: int | None
+    depth: int
+    shape: Shape = field(compare=False)
+    device: str = field(compare=False)
+
+    @classmethod
+    def planned(cls, grid: Grid, model: str) -> Self:
+        entry, shape = grid.model(model), grid.shape(model)
+        return cls(
+            files=FetchedModel.planned(grid, model),
+            precision=entry.precision,
+            batch_tokens=entry.batch_tokens,
+            depth=shape.depth,
+            shape=shape,
+            device=grid.config.device or "auto",
+        )
+
+    @cached_property
+    def checkpoint(self) -> "Checkpoint":
+        from relprobe.lm.load import Checkpoint
+
+        own = self.files.origin
+        for part in filter(None, (own, own.base)):
+            if folder_content(part.source) != part.content:
+                raise InputError(f"{part.source} has changed during the run. Run snakemake again.")
+        base = (own.base.source, own.base.commit) if own.base else None
+        options = self.precision, self.batch_tokens, self.device
+        return Checkpoint(own.source, own.commit, *options, base)
+
+    @property
+    def model(self) -> "LanguageModel":
+        model = self.checkpoint.model
+        if model.depth != self.depth:
+            raise InputError(
+                f"models.{self.files.model}.depth is {self.depth}, but the model has "
+                f"{model.depth} blocks. Correct the key, or leave it out."
+            )
+        return model
+
+    def provenance(self) -> Record:
+        named = {"name": self.files.model} | self.files.origin.record()
+        return {"model": named | self.model.describe()}
+
+    def cost(self, tokens: float, megabytes: float = 0) -> Cost:
+        """Of loading the model and passing so many tokens: a generous guess for a GPU."""
+        billions = self.shape.billions
+        weights = 1_000 * billions * _BYTES_PER_PARAMETER[self.precision]
+        minutes = 2e9 * billions * tokens / _FLOPS / 60
+        return Cost(3_000 + weights + megabytes, 10 + billions + minutes, cores=4)
+
+
+class ModelStage(Stage):
+    """A stage that runs the model, and so gets a GPU."""
+
+    network: Network
+
+    @property
+    def needs_gpu(self) -> bool:
+        return self.network.device != "cpu"

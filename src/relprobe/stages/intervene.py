@@ -1,0 +1,76 @@
+"""A cell that says whether the model uses what a probe reads."""
+
+from functools import partial
+from typing import Self
+
+from relprobe import cells, interventions, stamps
+from relprobe.cells import Cell, Question
+from relprobe.config import Intervention
+from relprobe.plan.grid import Grid
+from relprobe.scores import PROBE_METRICS
+from relprobe.stages import Cost
+from relprobe.stages.extract_activations import StoredActivations
+from relprobe.stages.extract_answers import StoredRows
+from relprobe.stages.fetch_model import ModelStage, Network
+from relprobe.stages.fit_probe import CellStage, ProbeCell, intervention_names, probe_cell
+
+
+class InterventionCell(CellStage, ModelStage):
+    rule = "intervene"
+    outputs = (cells.CELL,)
+
+    layer: int
+    settings: Intervention
+    activations: StoredActivations
+    probe: ProbeCell | None
+
+    @classmethod
+    def planned(cls, grid: Grid, question: Question, method: str, layer: int) -> Self:
+        settings = grid.check(Cell(question, method, layer))
+        assert isinstance(settings, Intervention)
+        needs_probe = "probe" in settings.needs
+        return cls(
+            question=question,
+            method=method,
+            layer=layer,
+            settings=settings,
+            network=Network.planned(grid, question.model),
+            stored=StoredRows.planned(grid, question),
+            activations=StoredActivations.planned(grid, *question[:2]),
+            probe=ProbeCell.planned(grid, question, "klrp", layer) if needs_probe else None,
+        )
+
+    @classmethod
+    def constraints(cls, grid: Grid) -> dict[str, str]:
+        return {"method": intervention_names(grid)}
+
+    def run(self) -> None:
+        from relprobe import store
+        from relprobe.interventions._trial import Trial
+
+        rows = self.stored.rows
+        trial = Trial(
+            prompter=self.stored.answers.parts[0].wording.prompter(self.network, rows.table),
+            model=self.network.model,
+            rows=rows,
+            layer=self.layer,
+            features=partial(self.activations.read, self.layer),
+            probe=store.read_arrays(self.probe.paths[1])[0] if self.probe else {},
+            all_tokens=self.settings.tokens == "all",
+            seed=self.stored.contexts.seed,
+            title=self.title,
+        )
+        found = interventions.kind(self.settings.kind).run(trial, self.settings)
+        sizes = {"n_train": len(rows.train), "n_test": len(rows.test)}
+        values = dict.fromkeys(PROBE_METRICS) | found | sizes
+        stamps.write_json(self.target, values, self.provenance(), self.lineage)
+
+    def cost(self) -> Cost:
+        (rows, tokens), width = self.stored.contexts.texts.size(), self.network.shape.width
+        return self.network.cost(4 * rows * (tokens + 20), (rows + 4 * width) * width * 3e-5)
+
+
+def any_cell(grid: Grid, cell: Cell) -> CellStage:
+    if isinstance(grid.method(cell.method), Intervention) and cell.layer is not None:
+        return InterventionCell.planned(grid, cell.question, cell.method, cell.layer)
+    return probe_cell(grid, cell)

@@ -1,0 +1,103 @@
+"""A study's tables and figures, and the page that shows them all."""
+
+from collections.abc import Sequence
+from typing import Self
+
+from relprobe import cells, stamps
+from relprobe.plan.grid import Grid, look_up
+from relprobe.report import contents
+from relprobe.stages import Spec, Stage
+from relprobe.stages._studies import ControlCells, Outline, SelectedCells, StudyStage
+from relprobe.stages.gather_metrics import Metrics
+from relprobe.stages.judge import Verdicts
+from relprobe.stages.transfer_probes import Transfer
+
+_SOURCES: dict[contents.Source, type[SelectedCells | ControlCells | Verdicts | Transfer]] = {
+    "cells": SelectedCells,
+    "controls": ControlCells,
+    "verdicts": Verdicts,
+    "transfer": Transfer,
+}
+
+
+class ReportStage(StudyStage):
+    """Its version is that of the package `report`."""
+
+    reads: Sequence[Spec]
+
+    @staticmethod
+    def sources_of(grid: Grid, study: str, reads: Sequence[contents.Source]) -> list[Spec]:
+        return [Metrics.planned(grid, study), *(_SOURCES[r].planned(grid, study) for r in reads)]
+
+    @staticmethod
+    def exhibits(grid: Grid, study: str) -> tuple[list[str], list[str]]:
+        kinds = {grid.methods[cell.method].kind for cell in grid.selection(study).cells}
+        return contents.of_study(grid.study(study).models, kinds)
+
+
+class TableFiles(ReportStage):
+    rule = "write_table"
+    outputs = cells.in_formats(cells.TABLE, cells.TABLE_FORMATS)
+
+    table: str
+
+    @classmethod
+    def planned(cls, grid: Grid, study: str, table: str) -> Self:
+        reads = cls.sources_of(grid, study, look_up("table", table, contents.TABLES).reads)
+        return cls(study=study, table=table, outline=Outline.planned(grid, study), reads=reads)
+
+    @classmethod
+    def of_study(cls, grid: Grid, study: str) -> list[Stage]:
+        return [cls.planned(grid, study, name) for name in cls.exhibits(grid, study)[0]]
+
+    def run(self) -> None:
+        from relprobe.report import formats, tables
+
+        made = tables.make(self.table, self.results())
+        texts = formats.as_csv(made.rows), formats.as_markdown(made), formats.as_latex(made)
+        for path, text in zip(self.paths, texts, strict=True):
+            stamps.write_text(path, text)
+
+
+class FigureFiles(ReportStage):
+    rule = "draw_figure"
+    outputs = cells.in_formats(cells.FIGURE, cells.FIGURE_FORMATS)
+
+    figure: str
+
+    @classmethod
+    def planned(cls, grid: Grid, study: str, figure: str) -> Self:
+        reads = cls.sources_of(grid, study, look_up("figure", figure, contents.FIGURES).reads)
+        return cls(study=study, figure=figure, outline=Outline.planned(grid, study), reads=reads)
+
+    @classmethod
+    def of_study(cls, grid: Grid, study: str) -> list[Stage]:
+        return [cls.planned(grid, study, name) for name in cls.exhibits(grid, study)[1]]
+
+    def run(self) -> None:
+        from relprobe.report.figures import draw
+
+        for path, picture in zip(self.paths, draw(self.figure, self.results()), strict=True):
+            with stamps.atomically(path) as partial:
+                partial.write_bytes(picture)
+
+
+class Page(ReportStage):
+    rule = "write_page"
+    outputs = (cells.REPORT,)
+
+    figures: Sequence[Stage]
+
+    @classmethod
+    def planned(cls, grid: Grid, study: str) -> Self:
+        return cls(
+            study=study,
+            outline=Outline.planned(grid, study),
+            reads=cls.sources_of(grid, study, list(_SOURCES)),
+            figures=FigureFiles.of_study(grid, study),
+        )
+
+    def run(self) -> None:
+        from relprobe.report.page import render
+
+        stamps.write_text(self.target, render(self.results()))

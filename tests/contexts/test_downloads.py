@@ -1,0 +1,77 @@
+"""Downloads of data and models, against a server on loopback."""
+
+import hashlib
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
+
+import pytest
+from project import Project
+
+from relprobe.config import File
+from relprobe.contexts.download import fetch
+from relprobe.errors import InputError
+
+BODY = b"text\n" + b"a line\n" * 5_000
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        gated = "gated" in self.path
+        self.send_response(403 if gated else 404 if "absent" in self.path else 200)
+        self.send_header("Content-Length", str(len(BODY)))
+        if gated:
+            self.send_header("X-Error-Code", "GatedRepo")
+        self.end_headers()
+        self.wfile.write({"/cut": BODY[:9_000], "/other": BODY.upper()}.get(self.path, BODY))
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(scope="module")
+def address():
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def remote(url):
+    return File(path="set/a.csv", url=url, sha256=hashlib.sha256(BODY).hexdigest())
+
+
+def test_a_download_lands_in_data_dir(address, tmp_path):
+    assert fetch(remote(f"{address}/whole"), tmp_path) == tmp_path / "set" / "a.csv"
+    assert (tmp_path / "set" / "a.csv").read_bytes() == BODY
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("other", "SHA256 hash"), ("cut", "Connection broken"), ("absent", "404")]
+)
+def test_a_failed_download_is_explained_and_leaves_no_file(name, cause, address, tmp_path):
+    with pytest.raises(InputError, match=f"{address}/{name}.*{cause}.*put the file at"):
+        fetch(remote(f"{address}/{name}"), tmp_path)
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
+def test_a_file_that_is_there_is_used_as_it_is(address, tmp_path):
+    (tmp_path / "set").mkdir()
+    (tmp_path / "set" / "a.csv").write_text("edited")
+    before = (tmp_path / "set").stat().st_mtime_ns
+    assert fetch(remote(f"{address}/whole"), tmp_path).read_text() == "edited"
+    assert (tmp_path / "set").stat().st_mtime_ns == before  # Nothing was written beside it.
+
+
+@pytest.mark.parametrize(
+    ("source", "offline", "advice"),
+    [
+        ("owner/gated", "0", "is gated. Ask for access at https://huggingface.co/owner/gated"),
+        ("owner/model", "1", "run `hf download owner/model` where there is a network"),
+        ("./no/such/folder", "0", "neither a folder nor a model on the hub"),
+    ],
+)
+def test_a_model_that_cannot_be_had_says_what_to_do(source, offline, advice, address, tmp_path):
+    hub = {"HF_ENDPOINT": address, "HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": offline}
+    project = Project(tmp_path, {"models": {"m": {"source": source}}})
+    shown = project.run("results/models/m.json", ok=False, env=hub)
+    assert advice in shown and "Traceback" not in shown

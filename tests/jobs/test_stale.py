@@ -1,0 +1,200 @@
+"""Whatever is edited, killed, copied or damaged, exit 0 leaves what a clean build would."""
+
+import os
+import random
+import shutil
+import signal
+import subprocess
+import time
+from contextlib import chdir, suppress
+from copy import deepcopy
+
+import numpy as np
+import polars as pl
+import psutil
+import pytest
+import tiny
+from project import ROOT, Project
+
+import relprobe
+from relprobe import receipts, stamps
+from relprobe.errors import InputError
+
+METRICS = "results/studies/mine/metrics.parquet"
+ANSWERS = "results/answers/m/d/q/p/part-0.parquet"
+SHARD = "results/activations/m/d/part-0.parquet"
+CELL = "results/cells/m/d/q/p/klrp/layer-1.json"
+PARAPHRASE = {"prompt": "Which?", "cue": "It is", "answers": {"en": "English", "fr": "French"}}
+CONFIG = {
+    "study": "mine",
+    "models": {"m": {"source": "weights", "depth": 2}},
+    "datasets": {"d": {"files": ["d.csv"]}},
+    "queries": {"q": {"p": PARAPHRASE}},
+    "methods": {"fixed": {"extends": "klrp", "penalty": 1}},
+    "studies": {
+        "mine": {"models": "m", "pairs": {"d": "q"}, "methods": ["klrp", "fixed"], "layers": [1]}
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("built")
+    tiny.save(folder / "weights", "llama", depth=2)
+    pl.DataFrame({"text": [t for t, _ in tiny.starter("languages")]}).write_csv(folder / "d.csv")
+    Project(folder, CONFIG).run(METRICS)
+    return folder
+
+
+@pytest.fixture
+def project(built, tmp_path):
+    return Project(shutil.copytree(built, tmp_path / "work"), deepcopy(CONFIG))
+
+
+def assert_ends_as_a_clean_build(project):
+    project.run(METRICS)
+    clean = Project(project.folder.with_name("clean"), project.config)
+    shutil.rmtree(clean.folder, ignore_errors=True)
+    shutil.copytree(project.folder, clean.folder, ignore=lambda *_: ["results", ".snakemake"])
+    clean.run(METRICS)
+    found, expected = (relprobe.load_metrics("mine", each.folder) for each in (project, clean))
+    assert found["target"].equals(expected["target"])
+    np.testing.assert_allclose(found["kl"], expected["kl"], rtol=1e-4)
+    for target in found["target"]:
+        first, second = (relprobe.load_probe(target, each.folder) for each in (project, clean))
+        np.testing.assert_allclose(first.weights["bias"], second.weights["bias"], atol=1e-3)
+
+
+def new_cue(project, cue="That is"):
+    project.config["queries"]["q"]["p"]["cue"] = cue
+
+
+def new_weights(project, scale=0.3):
+    tiny.save(project.folder / "weights", "llama", depth=2, initializer_range=scale)
+
+
+def new_data(project):
+    pl.read_csv(project.folder / "d.csv")[1:].write_csv(project.folder / "d.csv")
+
+
+def copy(project):
+    """As `cp -rL` would: links are followed, and every file is new."""
+    moved = project.folder.with_name("moving")
+    shutil.copytree(project.folder, moved, copy_function=shutil.copyfile)
+    shutil.rmtree(project.folder)
+    moved.rename(project.folder)
+
+
+def zero(project, target=SHARD):
+    with suppress(FileNotFoundError), (project.folder / target).open("r+b") as stream:
+        stream.seek(stream.seek(0, os.SEEK_END) // 2)
+        stream.write(bytes(8_192))
+
+
+def interrupted(project, whom):
+    """Start a run and, once the answers job has begun, kill the `job` or the `head`."""
+    command = project.command(METRICS, options=["-j1"])
+    head = psutil.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    log = project.folder / f"{ANSWERS}.log".replace("results", "results/logs", 1)
+    log.unlink(missing_ok=True)
+    while head.poll() is None and not (log.exists() and log.stat().st_size):
+        time.sleep(0.01)
+    jobs = head.children(recursive=True) if head.poll() is None else []
+    for process in jobs if whom == "job" else [head]:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(signal.SIGKILL)
+    status = head.wait()
+    while any(job.is_running() and job.status() != psutil.STATUS_ZOMBIE for job in jobs):
+        time.sleep(0.05)
+    return status
+
+
+def test_a_killed_job_leaves_nothing_to_be_taken_for_current(project):
+    new_cue(project)
+    assert interrupted(project, "job") != 0
+    for read in (
+        lambda f: relprobe.load_metrics("mine", f),
+        lambda f: relprobe.load_probe(CELL, f),
+    ):
+        with pytest.raises(InputError, match="out of date"):
+            read(project.folder)
+    assert_ends_as_a_clean_build(project)
+
+
+def test_new_weights_are_never_paired_with_old_activations(project):
+    new_weights(project)
+    with pytest.raises(InputError, match="does not hold the weights"):
+        relprobe.load_probe(CELL, project.folder).apply(["A text."])
+    project.run("preflight")
+    copy(project)
+    with pytest.raises(InputError, match=r"older than results/models/m\.json"):
+        relprobe.load_activations("m", "d", 1, project.folder)
+    project.config["queries"]["q"]["new"] = PARAPHRASE | {"cue": "So it is"}
+    assert_ends_as_a_clean_build(project)
+
+
+def test_a_job_that_outlives_snakemake_and_the_recovery_by_unlock(project):
+    new_cue(project)
+    interrupted(project, "head")
+    new_cue(project, "It is")
+    assert "--unlock" in project.refusal(METRICS)
+    assert "Unlocked" in project.run(options=["--unlock"])
+    assert set(project.plan(METRICS)) <= {"extract_answers"}
+    shutil.rmtree(project.folder / ".snakemake")
+    assert_ends_as_a_clean_build(project)
+
+
+def test_damage_that_no_time_betrays_is_named_by_its_reader_and_then_rebuilt(project):
+    zero(project)
+    with chdir(project.folder):  # As if the disk had done it, which changes no time.
+        receipts.issue(SHARD, stamps.read_stamp(SHARD))
+    with pytest.raises(InputError, match=f"{SHARD} is damaged"):
+        relprobe.load_activations("m", "d", 1, project.folder)
+    project.config["seed"] = 1
+    assert f"{SHARD} is damaged" in project.refusal(METRICS)[-900:]
+    assert "extract_activations" in project.plan(METRICS)
+
+
+def test_a_data_file_that_changes_during_a_run_fails_it(project):
+    project.config["seed"] = 1
+    command = project.command(METRICS, options=["-j1"])
+    with subprocess.Popen(command, cwd=ROOT, stderr=subprocess.PIPE, text=True) as head:
+        while not list(project.folder.glob(".snakemake/relprobe/*/plan.json")):
+            time.sleep(0.01)
+        new_data(project)
+        assert "changed during the run" in head.communicate()[1] and head.returncode
+
+
+def empty_receipts(project):
+    for path in project.folder.glob("results/receipts/**/*.json"):
+        path.write_text("")
+
+
+def steps(rng):
+    return [
+        lambda p: new_cue(p, rng.choice(["It is", "That is", "So it is"])),
+        lambda p: new_weights(p, rng.choice([0.2, 0.3])),
+        new_data,
+        lambda p: p.config.update(seed=rng.randrange(2)),
+        lambda p: p.config["methods"]["fixed"].update(penalty=rng.choice([1, 0.1])),
+        lambda p: p.config["datasets"]["d"].update(shards=rng.choice([1, 2])),
+        copy,
+        empty_receipts,
+        lambda p: zero(p, rng.choice([SHARD, ANSWERS, CELL, CELL.replace(".json", ".npz")])),
+        lambda p: (p.folder / rng.choice([SHARD, ANSWERS, CELL[:-4] + "npz"])).unlink(True),
+        lambda p: p.run(rng.choice([ANSWERS, SHARD, CELL, "results/models/m.json"])),
+        lambda p: (new_cue(p, "Here is"), interrupted(p, "job")),
+        lambda p: (interrupted(p, "head"), shutil.rmtree(p.folder / ".snakemake")),
+    ]
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 9))]
+)
+def test_a_seeded_sequence_of_edits_kills_copies_and_runs(seed, project):
+    rng = random.Random(seed)
+    every = rng.sample(steps(rng), 13)
+    for some in (every[:4], every[4:9], every[9:]):
+        for step in some:
+            step(project)
+        assert_ends_as_a_clean_build(project)

@@ -1,0 +1,172 @@
+"""The probes against independent solvers, planted relations and controls that must fail."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from planted import explained, fitted, planted, training, xor
+from scipy.special import softmax
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import LinearSVC
+
+from relprobe import metrics
+from relprobe.probes import _solver, lexical
+
+
+def by_scikit_learn(features, probs, penalty):
+    """Soft targets as one weighted row for each answer."""
+    rows, k = probs.shape
+    model = LogisticRegression(C=1 / (penalty * rows), tol=1e-10, max_iter=10_000)
+    model.fit(np.repeat(features, k, axis=0), np.tile(np.arange(k), rows), probs.ravel())
+    return model.predict_proba(features)
+
+
+@pytest.mark.parametrize(("rows", "width"), [(600, 20), (60, 200), (500, 400)])
+@pytest.mark.parametrize("penalty", [1.0, 1e-3])
+def test_klrp_agrees_with_scikit_learn(rows, width, penalty):
+    features, probs = planted(rows, width, k=4)
+    fit, predict = fitted("klrp", training(features, probs), penalty=penalty)
+    scaled = StandardScaler().fit_transform(features.astype(np.float64))
+    assert fit.notes["converged"]
+    found = np.exp(predict(features))
+    np.testing.assert_allclose(found, by_scikit_learn(scaled, probs, penalty), atol=2e-4)
+    assert np.abs(found - by_scikit_learn(scaled, probs, 3 * penalty)).max() > 1e-3
+
+
+def test_klrp_recovers_a_planted_relation_and_its_null_does_not():
+    assert explained("klrp", *planted()) > 0.999
+    assert abs(explained("random", *planted())) < 0.03
+
+
+def test_xor_defeats_klrp_but_not_the_mlp():
+    assert abs(explained("klrp", *xor())) < 0.03
+    assert explained("mlp", *xor()) > 0.6
+
+
+def test_the_mlp_loses_nothing_on_a_linear_relation():
+    assert explained("mlp", *planted()) > 0.99
+
+
+def test_targets_that_were_rounded_to_float32_still_converge():
+    features = np.random.default_rng(0).normal(size=(200, 64)).astype(np.float32)
+    features[:, 0] = np.sign(features[:, 0])
+    probs = np.float32(np.eye(2)[(features[:, 0] > 0).astype(int)] * 0.8 + 0.1)
+    fit, predict = fitted("klrp", training(features, probs))
+    assert fit.notes["converged"]
+    np.testing.assert_allclose(np.exp(predict(features)), probs, atol=1e-3)
+
+
+def test_a_fit_that_is_cut_short_says_so(monkeypatch):
+    monkeypatch.setattr(_solver, "MAX_ITERATIONS", 1)
+    assert fitted("klrp", training(*planted()), penalty=1e-3)[0].notes["converged"] is False
+
+
+@given(
+    st.integers(20, 80), st.integers(1, 40), st.integers(2, 6), st.floats(0, 60), st.integers(0, 99)
+)
+def test_klrp_converges_and_never_fits_worse_than_a_constant(rows, width, k, sharpness, seed):
+    features, probs = planted(rows, width, k, seed)
+    probs = softmax(sharpness * np.log(probs), axis=1)
+    fit, predict = fitted("klrp", training(features, probs))
+    assert fit.notes["converged"]
+    constant = metrics.kl_rows(probs, metrics.log_mean(probs)).mean()
+    assert metrics.kl_rows(probs, predict(features)).mean() <= constant + 1e-9
+
+
+@pytest.mark.parametrize("kind", ["klrp", "random", "mlp"])
+def test_a_layer_without_variance_gives_the_constant(kind):
+    features, probs = np.full((100, 8), 1234.567, np.float32), planted(100)[1]
+    _, predict = fitted(kind, training(features, probs))
+    np.testing.assert_allclose(np.exp(predict(features[:1] + 5))[0], probs.mean(axis=0), atol=0.02)
+
+
+@pytest.mark.parametrize("kind", ["klrp", "svm", "labels", "adam"])
+@pytest.mark.parametrize("present", [1, 2])
+def test_answers_that_never_occur_give_a_finite_result(kind, present):
+    features = planted(100)[0]
+    probs = np.eye(4)[(features[:, 0] > np.median(features[:, 0])) * (present - 1)]
+    predicted = fitted(kind, training(features, probs))[1](features)
+    assert np.isfinite(predicted).all()
+    assert kind == "adam" or (predicted.argmax(axis=1) == probs.argmax(axis=1)).mean() > 0.9
+
+
+@pytest.mark.parametrize("kind", ["klrp", "adam"])
+def test_the_pytorch_path_equals_the_numpy_path(kind):
+    features, probs = planted(200)
+    settings = {"epochs": 3} if kind == "adam" else {}
+    plain, tensors = (
+        fitted(kind, training(features, probs, device=device), **settings)[1](features)
+        for device in (None, "cpu")
+    )
+    np.testing.assert_allclose(np.exp(tensors), np.exp(plain), atol=1e-3)
+
+
+def test_the_adam_recipe_equals_pytorchs():
+    features, probs = planted(100, 8)
+    features = StandardScaler().fit_transform(features)
+    fit, _ = fitted("adam", training(features, probs), epochs=5, learning_rate=1e-2)
+
+    rng = np.random.default_rng(0)
+    start = torch.tensor(rng.uniform(-1, 1, (9, 3)) / np.sqrt(8), requires_grad=True)
+    optimiser, inputs = torch.optim.Adam([start], lr=1e-2), torch.tensor(features).double()
+    for _ in range(5):
+        for rows in torch.tensor(rng.permutation(100)).split(32):
+            predicted = (inputs[rows] @ start[:-1] + start[-1]).log_softmax(dim=1)
+            optimiser.zero_grad()
+            torch.nn.functional.kl_div(
+                predicted, torch.tensor(probs)[rows], reduction="batchmean"
+            ).backward()
+            optimiser.step()
+    np.testing.assert_allclose(fit.weights["weight"], start[:-1].detach(), atol=1e-4)
+
+
+def test_the_adam_null_learns_nothing():
+    features, probs = planted()
+    features = StandardScaler().fit_transform(features)
+    assert explained("adam", features, probs, learning_rate=1e-2, epochs=20) > 0.95
+    assert explained("adam", features, probs, learning_rate=1e-2, epochs=20, permute=True) < 0.1
+
+
+@pytest.mark.parametrize("k", [2, 4])
+def test_the_svm_predicts_what_scikit_learns_does(k):
+    features, probs = planted(k=k)
+    fit, predict = fitted("svm", training(features, probs))
+    scaled = StandardScaler().fit_transform(features)
+    expected = LinearSVC(C=fit.notes["cost"]).fit(scaled, probs.argmax(axis=1)).predict(scaled)
+    assert (predict(features).argmax(axis=1) == expected).mean() > 0.995
+    assert (expected == probs.argmax(axis=1)).mean() > 0.9
+
+
+def test_the_probe_of_labels_follows_the_labels_and_not_the_model():
+    features, probs = planted()
+    labels = np.where(np.arange(600) % 7, (probs.argmax(axis=1) + 1) % 3, -1)
+    _, predict = fitted("labels", replace(training(features, probs), labels=labels))
+    assert (predict(features).argmax(axis=1) == labels)[labels >= 0].mean() > 0.9
+
+
+def sentences(rows=300):
+    rng = np.random.default_rng(0)
+    words = ["ant", "bee", "cow", "dog", "elk", "fox", "will"]
+    texts = np.array([" ".join(rng.choice(words, 4)) for _ in range(rows)], object)
+    return texts, np.array(
+        [[0.8, 0.1, 0.1] if "will" in text else [0.1, 0.6, 0.3] for text in texts]
+    )
+
+
+def test_ngrams_read_a_giveaway_word_and_nothing_where_there_is_none():
+    texts, probs = sentences()
+    assert explained("lexical", texts, probs) > 0.9
+    assert abs(explained("lexical", texts, probs[::-1])) < 0.05
+    assert explained("constant", texts, probs) == pytest.approx(0)
+
+
+def test_the_sparse_solver_agrees_with_scikit_learn():
+    texts, probs = sentences(120)
+    fit, predict = fitted("lexical", training(texts, probs))
+    dense = lexical._weighted(lexical._counts(texts), fit.weights).toarray().astype(np.float64)
+    expected = by_scikit_learn(dense, probs, fit.notes["penalty"])
+    np.testing.assert_allclose(np.exp(predict(texts)), expected, atol=2e-4)

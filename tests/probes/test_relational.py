@@ -1,0 +1,136 @@
+"""Jacobians, the portable head, LRE and the ridge map."""
+
+import numpy as np
+import pytest
+import tiny
+import torch
+from asking import SHORT, TEXTS, activations, ask, linearised
+from reference import Reference
+from sklearn.linear_model import Ridge
+from sklearn.preprocessing import StandardScaler
+
+from relprobe.head import Head
+from relprobe.lm.activations import representations
+from relprobe.metrics import kl_rows
+from relprobe.probes import Training, lre, ridge
+
+
+def autograd_jacobian(reference, text, layer):
+    ids, position = reference.ids(SHORT, text), len(reference.tokenizer.encode(text)) - 1
+    h = reference.streams(ids)[layer, position].detach()
+
+    def final(h):
+        def replace(_, inputs):
+            stream = inputs[0].clone()
+            stream[0, position] = h
+            return (stream, *inputs[1:])
+
+        with [*reference.blocks, reference.norm][layer].register_forward_pre_hook(replace):
+            return reference.streams(ids)[-1, -1]
+
+    jacobian = torch.autograd.functional.jacobian(final, h)
+    return jacobian.numpy(), (final(h) - jacobian @ h).detach().numpy()
+
+
+@pytest.mark.parametrize("name", ["llama", "gemma2", "gpt2", "mamba"])
+def test_w_and_b_equal_autograd_at_every_layer(name, model_of, folder_of):
+    texts, reference = TEXTS[:2], Reference(folder_of(name))
+    _, _, jacobians, offsets = linearised(model_of(name), texts)
+    for layer in range(len(jacobians)):
+        each = [autograd_jacobian(reference, text, layer) for text in texts]
+        for found, expected in zip((jacobians, offsets), zip(*each, strict=True), strict=True):
+            np.testing.assert_allclose(
+                found[layer], np.mean(expected, axis=0), atol=1e-3, rtol=1e-3
+            )
+    assert np.abs(jacobians[1]).max() > 0.01
+    assert not jacobians[-1].any()
+
+
+def test_jacobians_survive_a_halved_batch(model_of):
+    model = model_of("llama", batch_tokens=200)
+    expected = linearised(model, TEXTS[:1])[2]
+
+    def check(_, inputs):
+        if len(inputs[0]) > 3:
+            raise torch.OutOfMemoryError
+
+    with model.blocks[1].register_forward_pre_hook(check):
+        np.testing.assert_allclose(linearised(model, TEXTS[:1])[2], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", tiny.ARCHITECTURES)
+def test_fitted_on_one_context_lre_returns_that_contexts_output(name, model_of):
+    model, texts = model_of(name), [TEXTS[0], TEXTS[3]]
+    _, head, jacobians, offsets = linearised(model, texts[:1])
+    h, probs = activations(model, texts)[:, 1], ask(model, SHORT, texts)[0]
+    extra = head.arrays() | {
+        "jacobian": jacobians[1],
+        "offset": offsets[1],
+        "sample_ids": np.array([7]),
+    }
+    training = Training(h[:1], probs[:1], np.array([-1]), 1, extra=extra)
+    fit = lre.fit(training, lre.Settings(kind="lre"))
+    assert (fit.notes["beta"], fit.notes["sample_ids"]) == (1, [7])
+    predicted = np.exp(lre.predict(fit.weights, h))
+    np.testing.assert_allclose(predicted[0], probs[0], atol=1e-4)
+    assert np.abs(predicted[1] - probs[1]).max() > 1e-3  # Elsewhere it is an approximation.
+
+
+@pytest.mark.parametrize("name", ["llama", "gemma2"])
+@pytest.mark.parametrize(("precision", "least"), [("int8", 0.9), ("bfloat16", 0.99)])
+def test_rounded_jacobians_are_near_float32(name, precision, least, model_of):
+    models = (model_of(name, precision), model_of(name, "float32"))
+    rough, exact = (linearised(model, TEXTS[:1])[2][1].ravel() for model in models)
+    assert least < np.corrcoef(rough, exact)[0, 1] < 1
+
+
+@pytest.mark.parametrize("name", ["gemma2", "gpt2", "granite"])
+def test_the_head_turns_final_representations_into_the_answers(name, model_of):
+    model = model_of(name)
+    prompter, head, *_ = linearised(model, TEXTS[:1])
+    finals = np.concatenate(list(representations(model, TEXTS, [model.depth], prompter.encode)))
+    np.testing.assert_allclose(np.exp(head(finals[:, 0])), ask(model, SHORT, TEXTS)[0], atol=1e-4)
+
+
+@pytest.fixture
+def planted():
+    """z = 3 W h + b with W of rank 2, under a head without gain."""
+    rng = np.random.default_rng(0)
+    h = rng.normal(2, 1, (300, 12)).astype(np.float32)
+    w = (rng.normal(size=(12, 2)) @ rng.normal(size=(2, 12)) / 10).astype(np.float32)
+    offset = (rng.normal(size=12) - 3 * w @ h.mean(axis=0)).astype(np.float32)
+    head = Head(*map(np.float32, (rng.normal(size=(12, 3)), np.zeros(3), 0, 1e-6, 0)))
+    z = 3 * h @ w.T + offset
+    extra = head.arrays() | {
+        "finals": z,
+        "jacobian": w,
+        "offset": offset,
+        "sample_ids": np.arange(8),
+    }
+    return Training(h, np.exp(head(z)), np.full(300, -1), 240, extra=extra)
+
+
+def kl(kind, weights, training):
+    return kl_rows(training.probs, kind.predict(weights, training.features)).mean()
+
+
+def test_lre_finds_the_planted_beta_and_truncates_to_a_rank(planted):
+    fit = lre.fit(planted, lre.Settings(kind="lre"))
+    assert fit.notes["beta"] == 3
+    low = lre.fit(planted, lre.Settings(kind="lre", rank=1)).weights
+    assert np.linalg.matrix_rank(low["map"], tol=1e-4) == 1
+    assert kl(lre, fit.weights, planted) < 1e-6 < 0.01 < kl(lre, low, planted)
+
+
+def test_ridge_agrees_with_scikit_learn(planted):
+    weights = ridge.fit(planted, ridge.Settings(kind="ridge", penalty=0.3)).weights
+    scaled = StandardScaler().fit_transform(planted.features)
+    expected = Ridge(alpha=0.3 * 300).fit(scaled, planted.extra["finals"]).predict(scaled)
+    found = (planted.features - weights["origin"]) @ weights["map"] + weights["offset"]
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_ridge_needs_the_planted_rank_and_no_more(planted):
+    by_rank = dict(ridge.fit(planted, ridge.Settings(kind="ridge")).by_rank())
+    assert list(by_rank) == [1, 2, 4, 8]
+    assert kl(ridge, by_rank[2], planted) < 1e-4 < 0.01 < kl(ridge, by_rank[1], planted)

@@ -1,0 +1,175 @@
+"""Tables, figures and the page, with names and texts that could pass for markup."""
+
+import csv
+import io
+import re
+
+import numpy as np
+import polars as pl
+import pytest
+from documents import browse, compile_latex, needs_chromium, needs_latex
+from hypothesis import given
+from hypothesis import strategies as st
+from matplotlib.text import Text
+from project import CELLS
+
+from relprobe import cells
+from relprobe.report import contents
+from relprobe.report.figures import layers
+from relprobe.report.formats import Table, as_csv, as_latex, as_markdown
+from relprobe.report.palette import nth
+from relprobe.report.summary import summary
+from relprobe.stages.write_report import Page
+
+
+def test_a_study_leaves_its_tables_and_figures(study):
+    folder = study.folder / "results/studies/mine"
+    tables = [
+        f"{name}.{end}"
+        for name in contents.TABLES
+        if name != "published"
+        for end in ("csv", "md", "tex")
+    ]
+    assert sorted(path.name for path in (folder / "tables").iterdir()) == sorted(tables)
+    for name in contents.FIGURES:
+        assert (folder / "figures" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+        assert b"/Type3" not in (folder / "figures" / f"{name}.pdf").read_bytes()
+    for row in pl.read_csv(folder / "tables/table-1.csv").iter_rows(named=True):
+        assert (row["css"], row["css_low"]) == tuple(
+            study.json(row["target"])[k] for k in ("css", "css_low")
+        )
+
+
+def test_the_verdicts_layer_is_the_best_on_validation_rows(study):
+    for row in pl.read_csv(study.folder / "results/studies/mine/verdicts.csv").iter_rows(
+        named=True
+    ):
+        losses = [
+            study.json(re.sub(r"\d\.json", f"{i}.json", row["target"]))["validation_kl"]
+            for i in range(3)
+        ]
+        assert row["layer"] == losses.index(min(losses))
+        assert row["kl"] == pytest.approx(study.json(row["target"])["kl"])
+
+
+@needs_latex
+def test_the_latex_compiles_and_shows_the_text(study, tmp_path):
+    awkward = [
+        "[a]",
+        "*b",
+        r"\input{x}",
+        "50% & #1 {c} <d>",
+        "x--y",
+        "tab\t语言 é ð \ufffd",
+        "~^_$|\"'`",
+    ]
+    fragments = [
+        path.read_text("utf-8") for path in study.folder.glob("results/studies/mine/tables/*.tex")
+    ]
+    shown = compile_latex(
+        [*fragments, as_latex(Table("Signs", pl.DataFrame({"name": awkward})))], tmp_path
+    )
+    for expected in ("1%&$", *awkward[:5], "[U+8BED]"):
+        assert expected in shown
+
+
+@given(st.text(st.sampled_from("=+-@ \t\r\n;,\"'a1"), min_size=1, max_size=6))
+def test_no_text_in_a_csv_is_a_formula(text):
+    written = as_csv(pl.DataFrame({"name": [text], "gain": [-0.5]}))
+    (_, (name, gain)) = csv.reader(io.StringIO(written, newline=""))
+    assert gain == "-0.5" and name.replace("'", "") == text.replace("'", "")
+    assert not any(re.match(r"\s*[=+\-@]", cell) for cell in re.split("[;\t\r\n]", name))
+
+
+def test_the_studys_csvs_are_guarded(study):
+    paths = [
+        path for path in study.folder.glob("results/studies/**/*.csv") if path.stem != "table-3"
+    ]
+    assert len(paths) == 7
+    assert all(set(pl.read_csv(path)["model"]) == {"'=m_1%&$"} for path in paths)
+
+
+def test_markdown_keeps_text_in_its_cell():
+    last = as_markdown(Table("T", pl.DataFrame({"name": ["a|b\n<i>*c*"]}))).splitlines()[-1]
+    assert last == r"| a\|b\n\<i\>\*c\* |"
+
+
+@needs_chromium
+@pytest.mark.parametrize("width", [1366, 375])
+def test_the_page_opens_offline_and_text_stays_text(width, study, tmp_path):
+    page = study.folder / "results/studies/mine/report.html"
+    assert not re.findall(r'(?:src|href)="(?!data:|#)', page.read_text("utf-8"))
+    state, console = browse(page, width, tmp_path)
+    assert console == []
+    assert (state["title"], state["scripts"], state["overflow"]) == ("mine · relprobe", 0, 0)
+    assert "&lt;script&gt;document.title" in state["text"] and "مرحبا بالعالم" in state["text"]
+    assert len(state["pictures"]) == len(contents.FIGURES) + 2 and all(state["pictures"])
+
+
+@needs_chromium
+def test_the_browser_check_sees_a_faulty_page(tmp_path):
+    (tmp_path / "bad.html").write_text('<script>nothing()</script><p style="width:900px">x')
+    state, console = browse(tmp_path / "bad.html", 375, tmp_path)
+    assert console and state["scripts"] and state["overflow"]
+
+
+@pytest.fixture
+def results(study, monkeypatch):
+    monkeypatch.chdir(study.folder)
+    return Page.planned(study.grid(), "mine").results()
+
+
+def test_the_last_lines_name_a_fit_that_did_not_converge(results):
+    cell, verdicts = f"{CELLS}/chat/klrp/layer-0.json", pl.read_csv(results.path(cells.VERDICTS))
+    assert f"converged: {cell}" not in summary(results, verdicts)
+    results.control_metrics = results.control_metrics.with_columns(
+        converged=pl.col("target") != cell
+    )
+    assert f"converged: {cell}" in summary(results, verdicts)
+
+
+@pytest.mark.parametrize("drawing", [layers.methods, layers.paraphrases])
+@pytest.mark.parametrize("top_share", [0.6, 1.0])
+def test_a_figure_marks_a_collapsed_question_and_no_other(results, drawing, top_share):
+    shares = pl.Series([top_share, 0.6])
+    results.llm = results.llm.with_columns(label_mass=0.5, css=0.5, top_share=shares)
+    texts = [text.get_text() for text in drawing(results).findobj(Text)]
+    assert sum("(collapsed)" in text for text in texts) == (top_share == 1)
+
+
+def plotted(panel, style):
+    (line,) = (line for line in panel.lines if line.get_color() == style.colour)
+    return line.get_xydata().tolist()
+
+
+def test_curves_plot_the_values_that_the_cells_hold(study, results):
+    stored = [study.json(f"{CELLS}/chat/klrp/layer-{layer}.json") for layer in range(3)]
+    by_method = contents.FIGURES["figure-3"].make(results)
+    for panel, metric in zip(by_method.axes, ("f1_gt", "f1_llm", "kl"), strict=True):
+        panel.lines[0].set_color("red")  # Colours repeat among so many methods; `klrp` is first.
+        assert plotted(panel, nth(0)._replace(colour="red")) == [
+            [layer, cell[metric]] for layer, cell in enumerate(stored)
+        ]
+        band = {tuple(point) for point in panel.collections[0].get_paths()[0].vertices}
+        assert band == {
+            (i, c[metric + end]) for i, c in enumerate(stored) for end in ("_low", "_high")
+        }
+    by_paraphrase = contents.FIGURES["figure-2"].make(results).axes[0]
+    plain = [study.json(f"{CELLS}/plain/klrp/layer-{layer}.json")["f1_llm"] for layer in range(3)]
+    assert by_paraphrase.lines[1].get_ydata().tolist() == plain != [c["f1_llm"] for c in stored]
+
+
+def test_the_other_figures_plot_the_stored_values(study, results):
+    steering = contents.FIGURES["steering"].make(results).axes[0]
+    curve = study.json(f"{CELLS}/chat/steer/layer-1.json")["curve"]
+    assert plotted(steering, nth(0)) == [[point["strength"], point["flip_rate"]] for point in curve]
+
+    model = contents.FIGURES["figure-1"].make(results).axes[-1]
+    x, y = np.vstack([line.get_xydata() for line in model.lines]).T
+    probs = results.rows(results.questions[0]).test.probs
+    np.testing.assert_allclose(np.sort(y), np.sort(probs[:, 2] * np.sqrt(3) / 2))
+    np.testing.assert_allclose(np.sort(x - y / np.sqrt(3)), np.sort(probs[:, 1]), atol=1e-12)
+
+    matrix = contents.FIGURES["transfer"].make(results).axes[0].collections[0].get_array()
+    own = results.transfer_at_verdicts().filter(source_paraphrase="chat", paraphrase="plain")
+    assert matrix[0, 1] == own["kl_explained"].item() != matrix[1, 0]

@@ -1,0 +1,142 @@
+"""What a run of the real Snakemake leaves."""
+
+import os
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from project import ACTIVATIONS, CELL, CELLS, MODEL
+from reference import Reference
+from scipy import stats
+
+from relprobe import store
+from relprobe.config import Paraphrase
+
+
+def parts(project, folder):
+    return pl.concat(map(store.read_table, sorted((project.folder / folder).iterdir())))
+
+
+def assert_stores_equal_the_reference(project):
+    reference = Reference(project.folder / "weights")
+    # The reference would obey a control token, so it is asked about the other rows.
+    contexts = project.table("results/contexts/d.parquet")
+    plain = ~contexts["text"].str.contains("<|", literal=True)
+    texts = contexts.filter(plain)["text"]
+    activations, answers = (
+        parts(project, f) for f in (ACTIVATIONS, f"results/answers/{MODEL}/d/q/chat")
+    )
+    assert activations["id"].equals(contexts["id"]) and answers["id"].equals(contexts["id"])
+    found = np.stack([activations.filter(plain)[f"layer_{i}"].to_numpy() for i in range(3)], axis=1)
+    np.testing.assert_allclose(found, reference.activations(texts), atol=1e-3)
+    probs, mass = reference.answers(Paraphrase(**project.config["queries"]["q"]["chat"]), texts)
+    np.testing.assert_allclose(answers.filter(plain)[:, 1:], np.c_[probs, mass], rtol=1e-3)
+
+
+def test_the_stores_have_the_promised_columns_and_values(study):
+    assert study.table("results/contexts/d.parquet").columns[:4] == ["id", "text", "label", "split"]
+    schema = pq.read_schema(study.folder / ACTIVATIONS / "part-0.parquet")
+    assert schema.names == ["id", "layer_0", "layer_1", "layer_2"]
+    assert (schema.types[1].list_size, schema.types[1].value_type) == (32, pa.float32())
+    answers = study.table(f"results/answers/{MODEL}/d/q/chat/part-0.parquet")
+    assert answers.columns == ["id", "p_en", "p_fr", "p_de", "label_mass"]
+    assert_stores_equal_the_reference(study)
+
+
+def test_each_row_of_the_metrics_is_the_cell_that_it_names(study):
+    table = study.table("results/studies/mine/metrics.parquet")
+    assert set(table["method"]) == set(study.config["studies"]["mine"]["methods"])
+    assert table.filter(method="lre")["paraphrase"].to_list() == ["plain"]
+    assert table.filter(method="svm")["kl"].is_null().all()
+    for row in table.iter_rows(named=True):
+        cell = study.json(row["target"])
+        for name in ("f1_gt", "f1_llm", "kl", "kl_explained", "n_train", "n_test"):
+            assert row[name] == cell[name]
+        assert (cell["n_train"], cell["n_test"]) == (48, 12)
+
+
+def test_a_cell_says_what_made_it(study):
+    cell = study.json(f"{CELLS}/plain/lre/layer-1.json")
+    made, train = (
+        cell["provenance"],
+        study.table("results/contexts/d.parquet").filter(split="train"),
+    )
+    assert (cell["format"], made["seed"], made["prompt"]) == (2, 0, "{context} It is")
+    assert made["answer_tokens"]["en"] == [" English"]
+    assert (made["model"]["source"], made["model"]["precision"]) == ("weights", "float32")
+    assert len(made["data"]["sha256"]["my texts.csv"]) == 64 and "torch" in made["versions"]
+    assert len(set(cell["sample_ids"]) & set(train["id"])) == 8 and 0 <= cell["beta"] <= 10
+
+
+def test_a_claim_is_the_difference_of_the_two_cells_that_it_names(study):
+    table = pl.read_csv(study.folder / "results/studies/mine/tables/claims.csv")
+    assert {"random less klrp", "klrp less lre", "klrp, chat less this"} <= set(table["claim"])
+    for row in table.iter_rows(named=True):
+        first, second = (study.json(row[key])[row["metric"]] for key in ("target", "against"))
+        assert row["difference"] == pytest.approx(first - second, abs=1e-9)
+    # The interval of one claim, by a bootstrap of the two probes' stored predictions.
+    (row,) = table.filter(claim="random less klrp", paraphrase="chat").to_dicts()
+    answers = study.table(f"results/answers/{MODEL}/d/q/chat/part-0.parquet")
+    losses = []
+    for key in ("target", "against"):
+        with np.load(study.folder / row[key].replace(".json", ".npz")) as stored:
+            probs = answers.filter(pl.col("id").is_in(stored["test_ids"]))[:, 1:-1].to_numpy()
+            losses.append(stats.entropy(probs, np.exp(stored["test_log_probs"]), axis=1))
+    gains = losses[0] - losses[1]
+    low, high = stats.bootstrap([gains], np.mean, method="percentile", rng=1).confidence_interval
+    found = row["difference_low"], row["difference_high"]
+    assert high > low and found == pytest.approx((low, high), abs=0.1 * (high - low))
+
+
+def test_jacobians_of_the_middle_layer_alone_equal_those_of_all_layers(copy_of_study):
+    paths = [f"results/jacobians/{MODEL}/d/q/plain/samples-8-{r}.npz" for r in ("middle", "all")]
+    copy_of_study.run(paths[1])
+    middle, whole = (store.read_arrays(copy_of_study.folder / path)[0] for path in paths)
+    assert "jacobian_0" in whole and "jacobian_0" not in middle
+    for name in ("jacobian_1", "offset_1", "sample_ids"):
+        np.testing.assert_allclose(middle[name], whole[name], atol=1e-6)
+    assert not np.allclose(middle["jacobian_1"], whole["jacobian_0"], atol=1e-3)
+
+
+def test_steering_at_strength_0_gives_the_stored_answers(study):
+    for paraphrase in ("chat", "plain"):
+        assert study.json(f"{CELLS}/{paraphrase}/steer/layer-1.json")["drift_at_zero"] < 1e-5
+
+
+def test_the_transfer_matrix_has_the_klrp_cells_on_its_diagonal(study):
+    table = study.table("results/studies/mine/transfer.parquet")
+    assert len(table) == 2 * 2 * 3
+    for row in table.filter(pl.col("paraphrase") == pl.col("source_paraphrase")).to_dicts():
+        cell = study.json(row["probe"])
+        for name in ("kl", "kl_low", "f1_llm", "f1_gt", "n_test"):
+            assert row[name] == pytest.approx(cell[name], abs=1e-9)
+
+
+def test_transfer_never_tests_on_a_text_that_it_was_trained_on(copy_of_study):
+    copy_of_study.config["datasets"]["e"] = {"extends": "d", "limit": 50}
+    del copy_of_study.config["queries"]["q"]["chat"]
+    study = {"models": [MODEL], "pairs": {"d": ["q"], "e": ["q"]}, "layers": [1]}
+    copy_of_study.config["studies"]["mine"] = study
+    copy_of_study.run(target := "results/studies/mine/transfer.parquet")
+    (row,) = copy_of_study.table(target).filter(source_dataset="d", dataset="e").to_dicts()
+    trained, tested = (
+        set(copy_of_study.table(f"results/contexts/{name}.parquet").filter(split=part)["text"])
+        for name, part in (("d", "train"), ("e", "test"))
+    )
+    assert (row["n_test"], row["n_seen"]) == (len(tested - trained), len(tested & trained))
+    assert row["n_seen"] > 0
+
+
+def test_three_shards_give_the_same_cell_and_leave_no_part_behind(study, copy_of_study):
+    copy_of_study.config["datasets"]["d"]["shards"] = 3
+    copy_of_study.run(CELL)
+    assert len(os.listdir(copy_of_study.folder / ACTIVATIONS)) == 3  # noqa: PTH208
+    assert_stores_equal_the_reference(copy_of_study)
+    assert copy_of_study.json(CELL)["kl"] == pytest.approx(study.json(CELL)["kl"], abs=1e-5)
+    copy_of_study.config["datasets"]["d"]["shards"] = 2
+    copy_of_study.run(f"{ACTIVATIONS}/part-0.parquet")
+    assert [path.name for path in (copy_of_study.folder / ACTIVATIONS).iterdir()] == [
+        "part-0.parquet"
+    ]

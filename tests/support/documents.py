@@ -1,0 +1,53 @@
+"""LaTeX and a browser, as a reader would use them."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+
+needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+needs_chromium = pytest.mark.skipif(
+    not shutil.which("chromium"), reason="chromium is not installed"
+)
+
+
+def compile_latex(fragments, folder):
+    """The text of the PDF that the fragments give."""
+    body = "\n\\clearpage\n".join(fragments)
+    preamble = r"\documentclass{article}\usepackage[paperwidth=60cm]{geometry}\usepackage{booktabs}"
+    (folder / "all.tex").write_text(
+        f"{preamble}\\begin{{document}}\n{body}\\end{{document}}", "utf-8"
+    )
+    done = subprocess.run(
+        ["pdflatex", "-halt-on-error", "all.tex"],
+        cwd=folder,
+        capture_output=True,
+        stdin=subprocess.DEVNULL,
+    )
+    assert done.returncode == 0, done.stdout[-2_000:]
+    return subprocess.check_output(["pdftotext", "-layout", "all.pdf", "-"], cwd=folder, text=True)
+
+
+def browse(page, width, folder):
+    """The page's state in a frame of this width, and the browser's console."""
+    probe = """<iframe src="page.html" style="width:%dpx;border:0" onload="
+        const d = this.contentDocument, e = d.documentElement;
+        document.body.textContent = JSON.stringify({title: d.title, text: d.body.textContent,
+          scripts: d.scripts.length, overflow: e.scrollWidth - e.clientWidth,
+          pictures: [...d.images].map(image => image.naturalWidth)})"></iframe>"""
+    shutil.copy(page, folder / "page.html")
+    (folder / "frame.html").write_text('<meta charset="utf-8">' + probe % width)
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    flags += " --disable-component-update --disable-sync --allow-file-access-from-files --dump-dom"
+    flags += " --enable-logging=stderr" + " --no-sandbox" * (os.geteuid() == 0)
+    offline, profile = (
+        "--host-resolver-rules=MAP * ~NOTFOUND",
+        f"--user-data-dir={folder / 'profile'}",
+    )
+    command = ["chromium", *flags.split(), offline, profile, (folder / "frame.html").as_uri()]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    state = json.loads(re.search("<body>(.*)</body>", done.stdout, re.DOTALL)[1])
+    return state, re.findall(".*CONSOLE.*", done.stderr)

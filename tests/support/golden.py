@@ -1,0 +1,99 @@
+"""A few numbers from each result of a fixed study, beside the digest that the result had.
+
+Run this file to renew tests/stages/golden.json. It refuses a value that moved under an old digest.
+"""
+
+import json
+import sys
+import tarfile
+import tempfile
+from contextlib import chdir
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import yaml
+from project import ROOT, Project
+
+from relprobe.jobs.schedule import Schedule, study_stages
+from relprobe.jobs.targets import stage_of
+from relprobe.stages import versions
+from relprobe.stamps import digest_of
+
+STORED = ROOT / "tests/stages/golden.json"
+PREFLIGHT = "results/preflight/mine/m.json"
+# These vary with the machine, or say where a file came from.
+UNSTEADY = ("provenance", "inputs", "digest", "checksum", "iterations", "seconds", "drift_at_zero")
+
+
+def build(folder):
+    """The first release's study, from its config, data and weights alone."""
+    with tarfile.open(ROOT / "tests/releases/format-1.tar.xz") as archive:
+        own = [member for member in archive if not member.name.startswith("./results")]
+        archive.extractall(folder, own, filter="data")
+    project = Project(folder, yaml.safe_load(Path(folder, "config.yaml").read_text()))
+    project.run("mine", PREFLIGHT)
+    return project
+
+
+def _leaves(value):
+    if isinstance(value, dict):
+        return _leaves([inner for key, inner in value.items() if key not in UNSTEADY])
+    return (
+        [leaf for inner in value for leaf in _leaves(inner)] if isinstance(value, list) else [value]
+    )
+
+
+def fingerprint(path):
+    """Weighted means of a file's numbers, squashed so that none drowns the rest; and its words."""
+    if path.endswith(".json"):
+        leaves = _leaves(json.loads(Path(path).read_bytes()))
+    elif path.endswith(".npz"):
+        with np.load(path) as stored:
+            leaves = _leaves(
+                {name: stored[name].tolist() for name in sorted({*stored} - {"relprobe"})}
+            )
+    elif path.endswith((".csv", ".parquet")):
+        table = pl.read_csv(path) if path.endswith(".csv") else pl.read_parquet(path)
+        leaves = _leaves(table.to_dict(as_series=False))
+    else:
+        return None
+    numbers = np.arcsinh([leaf for leaf in leaves if isinstance(leaf, int | float)] or [0])
+    waves = np.cos(np.outer([1, 2, 3], np.arange(len(numbers))))
+    words = digest_of([leaf for leaf in leaves if isinstance(leaf, str)])[:8]
+    return [len(leaves), words, *(waves @ numbers / np.sqrt(len(numbers))).round(6).tolist()]
+
+
+def measure(project):
+    with chdir(project.folder):
+        schedule = Schedule(grid := project.grid(), lambda stage: False)
+        schedule.survey([*study_stages(grid, "mine"), stage_of(grid, PREFLIGHT)])
+        return {
+            stage.target: {
+                "versions": versions(type(stage)),
+                "digest": stage.digest,
+                "values": fingerprint(stage.target),
+            }
+            for stage in sorted(schedule.due, key=lambda stage: stage.target)
+        }
+
+
+def agree(first, second):
+    if first is None or second is None:
+        return first == second
+    return first[:2] == second[:2] and np.allclose(first[2:], second[2:], atol=3e-4)
+
+
+def moved(golden, found):
+    """The targets whose values changed although their digests did not."""
+    same = [t for t in golden if t in found and found[t]["digest"] == golden[t]["digest"]]
+    return [t for t in same if not agree(golden[t]["values"], found[t]["values"])]
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        found = measure(build(folder))
+    if targets := moved(json.loads(STORED.read_bytes()), found):
+        sys.exit("These moved, so raise the version of what makes them:\n" + "\n".join(targets))
+    lines = (f" {json.dumps(target)}: {json.dumps(entry)}" for target, entry in found.items())
+    STORED.write_text("{\n" + ",\n".join(lines) + "\n}\n")
