@@ -10,6 +10,7 @@
 #   results/cells/Q/llm.json                    the model against the labels
 #   results/cells/Q/{method}/layer-{l}.json     one probe at one layer
 #   results/studies/{study}/...                 metrics, verdicts, tables, figures, report
+#   results/labels/{name}.parquet               new texts, labelled by probes
 
 
 include: "workflow/rules/setup.smk"
@@ -18,6 +19,8 @@ include: "workflow/rules/extract.smk"
 include: "workflow/rules/probe.smk"
 include: "workflow/rules/intervene.smk"
 include: "workflow/rules/report.smk"
+include: "workflow/rules/label.smk"
+include: "workflow/rules/batches.smk"
 include: "workflow/rules/preflight.smk"
 include: "workflow/rules/studies.smk"
 

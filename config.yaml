@@ -33,18 +33,29 @@ studies:
     methods: [klrp, random, lre, ridge]
     layers: [0, 4, 8, 12, 16, 20, 24, 28, 32]
 
+representations:
+  last: {}
+  mean: {pool: mean}
+  max: {pool: max}
+  prompt: {in: prompt}
+  context-in-prompt: {in: prompt, span: context}
+
 methods:
   klrp: {kind: klrp}
+  klrp-mean: {extends: klrp, reads: mean}
   random: {kind: random}
   klrp-adam: {kind: adam, learning_rate: 1e-4, epochs: 100, batch_size: 32}
   random-adam: {extends: klrp-adam, permute: true}
   svm: {kind: svm}
   lre: {kind: lre, samples: 8}
+  lre-calibrated: {extends: lre, calibrated: true}
   ridge: {kind: ridge}
+  mass-mean: {kind: mass-mean}
   constant: {kind: constant}
   lexical: {kind: lexical}
   labels: {kind: labels}
   mlp: {kind: mlp, hidden: 128}
+  kernel: {kind: kernel}
   steer: {kind: steer, tokens: last, strengths: [1, 2, 4, 8]}
   erase: {kind: erase, tokens: last}
 

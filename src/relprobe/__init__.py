@@ -2,17 +2,55 @@
 
 import sys
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from relprobe.errors import InputError
 from relprobe.renamed import EarlierNames
+
+if TYPE_CHECKING:
+    from relprobe.api import fit_probe, load_activations, load_answers, load_metrics
+    from relprobe.fitted import Probe, load_probe
+    from relprobe.labelling.export import export
+    from relprobe.labelling.files import label
+    from relprobe.notebook.asking import ask
+    from relprobe.notebook.probing import probe
+    from relprobe.notebook.result import Result
+    from relprobe.notebook.setting import wrap
 
 sys.meta_path.append(EarlierNames())
 
-__all__ = ["Probe", "fit_probe", "load_activations", "load_answers", "load_metrics", "load_probe"]
+__all__ = [
+    "InputError",
+    "Probe",
+    "Result",
+    "ask",
+    "export",
+    "fit_probe",
+    "label",
+    "load_activations",
+    "load_answers",
+    "load_metrics",
+    "load_probe",
+    "probe",
+    "wrap",
+]
+_HOMES = {
+    "Result": "notebook.result",
+    "ask": "notebook.asking",
+    "export": "labelling.export",
+    "label": "labelling.files",
+    "probe": "notebook.probing",
+    "wrap": "notebook.setting",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        """The API is imported on first use, so that parsing the Snakefile stays light."""
+        if name in __all__:
+            return getattr(import_module(f"relprobe.{_HOMES.get(name, 'api')}"), name)
+        raise AttributeError(f"module 'relprobe' has no attribute '{name}'")
 
 
-def __getattr__(name: str) -> Any:
-    """The API is imported on first use, so that parsing the Snakefile stays light."""
-    if name in __all__:
-        return getattr(import_module("relprobe.api"), name)
-    raise AttributeError(f"module 'relprobe' has no attribute '{name}'")
+def __dir__() -> list[str]:
+    return __all__

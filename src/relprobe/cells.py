@@ -1,5 +1,6 @@
 """The grammar of target names: the one place that says where a result lives."""
 
+import re
 from typing import NamedTuple
 
 Q = "{model}/{dataset}/{query}/{paraphrase}"
@@ -12,6 +13,8 @@ CENSUS = "results/texts/{dataset}.json"
 CONTEXTS = "results/contexts/{dataset}.parquet"
 
 ACTIVATIONS = "results/activations/{model}/{dataset}/part-{part}.parquet"
+REPRESENTATIONS = "results/representations/{model}/{dataset}/{name}/part-{part}.parquet"
+IN_PROMPT = f"results/representations/{Q}/{{name}}/part-{{part}}.parquet"
 ADOPTION = "results/adopted/{model}/{dataset}/part-{part}.json"
 ANSWERS = f"results/answers/{Q}/part-{{part}}.parquet"
 JACOBIANS = f"results/jacobians/{Q}/samples-{{samples}}-{{reach}}.npz"
@@ -29,6 +32,8 @@ METRICS = "results/studies/{study}/metrics.parquet"
 LLM_METRICS = "results/studies/{study}/llm.parquet"
 CONTROL_METRICS = "results/studies/{study}/controls.parquet"
 VERDICTS = "results/studies/{study}/verdicts.csv"
+EVIDENCE = f"results/studies/{{study}}/evidence/{Q}.npz"
+LEARNING = "results/studies/{study}/learning.parquet"
 SUMMARY = "results/studies/{study}/summary.txt"
 TRANSFER = "results/studies/{study}/transfer.parquet"
 TABLE = "results/studies/{study}/tables/{table}.{format}"
@@ -36,6 +41,8 @@ FIGURE = "results/studies/{study}/figures/{figure}.{format}"
 REPORT = "results/studies/{study}/report.html"
 PREFLIGHT = "results/preflight/{study}/{model}.json"
 
+LABELS = "results/labels/{name}.parquet"
+LABEL_PARTS = "results/labels/{name}/part-{part}.parquet"
 LOGS = "results/logs"
 BENCHMARKS = "results/benchmarks"
 RECEIPTS = "results/receipts"
@@ -87,6 +94,17 @@ class Cell(NamedTuple):
     @property
     def probe(self) -> str:
         return self.target.removesuffix(".json") + ".npz"
+
+    @classmethod
+    def of(cls, target: str) -> "Cell | None":
+        """The cell that a target or its probe's file belongs to."""
+        found = re.search(
+            r"(?:^|/)cells/" + "([^/]+)/" * 4 + r"([^/]+?)(?:/layer-(\d+))?\.\w+$", target
+        )
+        if not found:
+            return None
+        *names, method, layer = found.groups()
+        return cls(Question(*names), method, None if layer is None else int(layer))
 
     def names(self) -> dict[str, object]:
         """The columns that name this cell in a table."""

@@ -33,6 +33,25 @@ def located(place: str) -> Iterator[None]:
         raise InputError(f"{place}: {error}") from None
 
 
+class Mistakes:
+    """Collects the mistakes of several steps, so that the user learns of all at once."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
+        if isinstance(error, InputError):
+            self.lines += str(error).split("\n")
+        return isinstance(error, InputError)
+
+    def refuse(self) -> None:
+        if self.lines:
+            raise InputError("\n".join(dict.fromkeys(self.lines)))
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name or, if none is near, lists them."""
     names = list(known)

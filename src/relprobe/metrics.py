@@ -4,6 +4,7 @@ A *statistic* maps weights of shape resamples × rows to one value for each resa
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Literal
 
 import numpy as np
 
@@ -13,6 +14,7 @@ Statistic = Callable[[Array], Array]
 
 RESAMPLES = 1_000
 _CHUNK = 1 << 20
+_SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
 
 
 def _plogp(probs: Array) -> Array:
@@ -73,6 +75,73 @@ def macro_f1(truth: Array, predicted: Array, among: Array | None = None) -> Stat
         return _ratio(f1.sum(axis=1), (either > 0).sum(axis=1))
 
     return statistic
+
+
+def chance_f1(truth: Array, predicted: Array) -> Statistic:
+    """The macro F1 that the same predictions would get if they were dealt out at random."""
+    classes = np.unique([truth, predicted])
+    sides = [(side[:, None] == classes).astype(np.float64) for side in (truth, predicted)]
+
+    def statistic(weights: Array) -> Array:
+        true, guessed = (weights @ side / weights.sum(axis=1, keepdims=True) for side in sides)
+        return np.asarray(np.nanmean(_ratio(2 * true * guessed, true + guessed), axis=1))
+
+    return statistic
+
+
+def quotient(above: Statistic, below: Statistic) -> Statistic:
+    return lambda weights: _ratio(above(weights), below(weights), floor=1e-10)
+
+
+def macro_auroc(truth: Array, scores: Array, among: Array | None = None) -> Statistic:
+    """The mean area under the ROC curve of each class that occurs, against the rest."""
+    from scipy.sparse import csr_array
+
+    rows = np.arange(len(truth)) if among is None else np.flatnonzero(among)
+    tables = []
+    for label in np.unique(truth[rows]):
+        own, rest = rows[truth[rows] == label], rows[truth[rows] != label]
+        own = own[np.argsort(scores[own, label])]
+        # Each other row counts from the first of the class's own that ties with it or exceeds it.
+        edges = [np.searchsorted(scores[own, label], scores[rest, label], s) for s in _SIDES]
+        entries = np.full(2 * len(rest), 0.5), (np.concatenate(edges), np.tile(rest, 2))
+        tables.append((own, csr_array(entries, shape=(len(own) + 1, len(truth)))))
+
+    def statistic(weights: Array) -> Array:
+        weights, areas = np.ascontiguousarray(weights.T), np.empty((len(tables), len(weights)))
+        for index, (own, table) in enumerate(tables):
+            beaten = np.cumsum(table @ weights, axis=0)
+            pairs = weights[own].sum(axis=0) * beaten[-1]
+            areas[index] = _ratio((weights[own] * beaten[:-1]).sum(axis=0), pairs)
+        return _ratio(np.nansum(areas, axis=0), np.isfinite(areas).sum(axis=0))
+
+    return statistic
+
+
+def rank_correlation(first: Array, second: Array, among: Array | None = None) -> Statistic:
+    """Spearman's, with tied values at their mean rank."""
+    rows = np.arange(len(first)) if among is None else np.flatnonzero(among)
+
+    def centred_ranks(values: Array, weights: Array) -> Array:
+        order = np.argsort(values)
+        sums = np.pad(np.cumsum(weights[:, order], axis=1), ((0, 0), (1, 0)))
+        low, high = (sums[:, np.searchsorted(values[order], values, side)] for side in _SIDES)
+        return np.asarray(low + high - sums[:, -1:])
+
+    def statistic(weights: Array) -> Array:
+        a, b = (centred_ranks(values[rows], weights[:, rows]) for values in (first, second))
+        joint, *own = ((weights[:, rows] * x * y).sum(axis=1) for x, y in ((a, b), (a, a), (b, b)))
+        return _ratio(joint, np.sqrt(own[0] * own[1]))
+
+    return statistic
+
+
+def calibration_error(probs: Array, log_predicted: Array) -> Statistic:
+    """How far the probe's confidence in its answer lies from the model's, in ten bins of it."""
+    answer, confidence = log_predicted.argmax(axis=1), np.exp(log_predicted.max(axis=1))
+    excess = confidence - probs[np.arange(len(probs)), answer]
+    binned = np.eye(10)[np.minimum(10 * confidence, 9).astype(int)] * excess[:, None]
+    return lambda weights: np.abs(weights @ binned).sum(axis=1) / weights.sum(axis=1)
 
 
 def entropy_of_mean(probs: Array) -> Statistic:

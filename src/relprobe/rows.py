@@ -1,14 +1,16 @@
 """A question's contexts and the model's answers, joined and split."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from relprobe.arrays import Array
-from relprobe.config import MAX_ANSWERS, Paraphrase
+from relprobe.config import MAX_ANSWERS, Example, Paraphrase
 from relprobe.config.values import fold
+from relprobe.context import contexts_of, fields_of
 from relprobe.errors import InputError, listing
 from relprobe.metrics import log_mean
 from relprobe.scores import AnsweredRows
@@ -54,11 +56,74 @@ def answers_for(paraphrase: Paraphrase, contexts: pl.DataFrame, dataset: str) ->
     return answers
 
 
-class Rows:
-    """`table` holds the contexts and, for `train` and `test`, their split."""
+def with_examples(paraphrase: Paraphrase, contexts: pl.DataFrame, labels: list[str]) -> Paraphrase:
+    """The paraphrase with its `shots` drawn: each label in turn, and never a given test row."""
+    if unknown := [e.label for e in paraphrase.examples if fold(e.label) not in map(fold, labels)]:
+        raise InputError(f"An example has the label `{unknown[0]}`, which has no answer.")
+    if not paraphrase.shots:
+        return paraphrase
+    pool = contexts.filter(given="train") if "given" in contexts else contexts
+    pool = pool.with_columns(answer=true_answers(pool, labels)).filter(pl.col("answer") >= 0)
+    pool, rng = pool.unique("text", keep="first", maintain_order=True), np.random.default_rng(0)
+    if len(pool) < 2 * paraphrase.shots:
+        raise InputError(f"`shots` is {paraphrase.shots}, but only {len(pool)} rows have a label.")
+    turn = pl.int_range(pl.len()).over("answer")
+    drawn = pool[rng.permutation(len(pool))].sort(turn, maintain_order=True)[: paraphrase.shots]
+    drawn = drawn[rng.permutation(len(drawn))]
+    examples = [
+        Example(context=context, label=labels[answer], fields=dict(fields_of(context)))
+        for context, answer in zip(contexts_of(drawn), drawn["answer"], strict=True)
+    ]
+    return paraphrase.model_copy(update={"examples": examples, "shots": 0})
 
-    def __init__(self, table: pl.DataFrame, labels: list[str], probs: Array, mass: Array) -> None:
+
+def described_labels(
+    paraphrase: Paraphrase, contexts: pl.DataFrame, dataset: str
+) -> dict[str, Any]:
+    """What is recorded of a paraphrase with `from: labels`, in the place of a prompt."""
+    labels, form = list(answers_for(paraphrase, contexts, dataset)), "the data set's labels"
+    return {"wording": form, "prompt": "", "form": form, "labels": labels, "answer_tokens": {}}
+
+
+def given_answers(contexts: pl.DataFrame, labels: list[str]) -> tuple[Array, Array]:
+    """The labels as sure answers. A row without one has no label mass, and takes no part."""
+    truth = true_answers(contexts, labels).to_numpy()
+    probs = (truth[:, None] == np.arange(len(labels))).astype(np.float32)
+    return probs, probs.sum(axis=1)
+
+
+def _ratings(labels: list[str]) -> Array:
+    try:
+        return np.array(labels, np.float64)
+    except ValueError:
+        return np.arange(len(labels), dtype=np.float64)
+
+
+class Rows:
+    """`table` holds the contexts and, for `train` and `test`, their split.
+
+    Rows without an answer take no part. The texts of `examples` have their answer in the prompt,
+    so their groups are never tested.
+    """
+
+    def __init__(
+        self,
+        table: pl.DataFrame,
+        labels: list[str],
+        probs: Array,
+        mass: Array,
+        examples: Collection[str] = (),
+        ordered: bool = False,
+    ) -> None:
+        self._given = labels, probs, mass, examples, ordered
+        self.whole_table, answered = table, np.asarray(probs.any(axis=1))
+        table, probs, mass = table.filter(answered), probs[answered], mass[answered]
+        if examples and "split" in table:
+            is_shown = pl.col("text").is_in(list(examples)).any().over("group")
+            untested = pl.when(is_shown, split="test").then(pl.lit("example"))
+            table = table.with_columns(split=untested.otherwise("split"))
         self.table, self.labels, probs = table, labels, probs.astype(np.float64)
+        self.ratings = _ratings(labels) if ordered else None
         self.all = AnsweredRows(
             ids=table["id"].to_numpy(),
             probs=probs / probs.sum(axis=1, keepdims=True),
@@ -66,6 +131,18 @@ class Rows:
             labels=true_answers(table, labels).to_numpy(),
             groups=table["group"].to_numpy(),
         )
+
+    @classmethod
+    def as_asked(
+        cls, table: pl.DataFrame, asked: dict[str, Any], probs: Array, mass: Array, ordered: bool
+    ) -> "Rows":
+        """`asked` is what a prompter's `describe` gives, or `described_labels`."""
+        examples = [own["context"] for own in asked.get("paraphrase", {}).get("examples", ())]
+        return cls(table, asked["labels"], probs, mass, examples, ordered)
+
+    def split_as(self, table: pl.DataFrame) -> "Rows":
+        """The same rows under another split of `whole_table`."""
+        return Rows(table, *self._given)
 
     @cached_property
     def test(self) -> AnsweredRows:
@@ -91,3 +168,6 @@ class Rows:
 
     def texts(self, rows: AnsweredRows) -> Array:
         return self.table["text"].gather(self.places(rows.ids)).to_numpy()
+
+    def contexts(self, rows: AnsweredRows) -> list[str]:
+        return contexts_of(self.table[self.places(rows.ids)])

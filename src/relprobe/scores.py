@@ -8,7 +8,11 @@ import numpy as np
 from relprobe import metrics
 from relprobe.arrays import Array
 
-PROBE_METRICS = ("f1_gt", "f1_llm", "f1_llm_wrong", "kl", "kl_explained")
+PROBE_METRICS = (
+    *("f1_gt", "f1_llm", "f1_llm_wrong", "kl", "kl_explained"),
+    *("auroc_llm", "auroc_gt", "accuracy_gt", "calibration_error"),
+)
+FEW_WRONG = 10  # With fewer rows that the model gets wrong, a score on them means nothing.
 LOW_MASS = 0.05  # Under this label mass, the user is warned.
 
 
@@ -54,18 +58,42 @@ def probe_statistics(
 
 
 def probe_scores(
-    test: AnsweredRows, log_predicted: Array, log_constant: Array, has_kl: bool = True
+    test: AnsweredRows,
+    log_predicted: Array,
+    log_constant: Array,
+    has_kl: bool = True,
+    ratings: Array | None = None,
 ) -> dict[str, float | None]:
+    """`ratings` are the answers' values, for an ordered query."""
     statistics = probe_statistics(test, log_predicted, log_constant, has_kl)
-    return metrics.estimates(statistics, test.groups)
+    labelled, predicted = test.labels >= 0, log_predicted.argmax(axis=1)
+    wrong = test.likeliest[labelled & (test.labels != test.likeliest)]
+    if len(wrong) < FEW_WRONG or len(set(wrong)) < 2:  # A constant scores 1 on a single answer.
+        statistics["f1_llm_wrong"] = None
+    statistics |= {
+        "auroc_llm": metrics.macro_auroc(test.likeliest, log_predicted),
+        "auroc_gt": metrics.macro_auroc(test.labels, log_predicted, labelled),
+        "accuracy_gt": metrics.mean(test.labels == predicted, labelled),
+        "calibration_error": metrics.calibration_error(test.probs, log_predicted)
+        if has_kl
+        else None,
+    }
+    if ratings is not None:
+        rated = np.exp(log_predicted) @ ratings if has_kl else ratings[predicted]
+        statistics["rank_correlation"] = metrics.rank_correlation(test.probs @ ratings, rated)
+        truth = ratings[test.labels]
+        statistics["rank_correlation_gt"] = metrics.rank_correlation(truth, rated, labelled)
+    found = metrics.estimates(statistics, test.groups, ["calibration_error"])
+    return found | {"n_wrong": len(wrong)}
 
 
-def model_scores(rows: AnsweredRows) -> dict[str, float | None]:
+def model_scores(rows: AnsweredRows, ratings: Array | None = None) -> dict[str, float | None]:
     labelled = rows.labels >= 0
     majority = np.full(len(rows), np.bincount(rows.labels[labelled], minlength=1).argmax())
     statistics = {
         "f1_gt": metrics.macro_f1(rows.labels, rows.likeliest, labelled),
         "accuracy": metrics.mean(rows.labels == rows.likeliest, labelled),
+        "auroc_gt": metrics.macro_auroc(rows.labels, rows.probs, labelled),
         "majority_f1": metrics.macro_f1(rows.labels, majority, labelled),
         "majority_accuracy": metrics.mean(rows.labels == majority, labelled),
         "css": metrics.collapse_score(rows.probs),
@@ -74,6 +102,17 @@ def model_scores(rows: AnsweredRows) -> dict[str, float | None]:
         "label_mass": metrics.mean(rows.label_mass),
         "top_share": metrics.mean(rows.likeliest == np.bincount(rows.likeliest).argmax()),
     }
+    if ratings is not None:
+        rated = ratings[rows.labels], rows.probs @ ratings
+        statistics["rank_correlation_gt"] = metrics.rank_correlation(*rated, labelled)
     # A sample's mean answer is less even than the population's, and a resample's less even still.
     biased = "css", "entropy_of_mean"
     return metrics.estimates(statistics, rows.groups, biased) | {"n": len(rows)}
+
+
+def mass_warning(question: str, mass: float) -> list[str]:
+    advice = "`snakemake preflight` shows what it would rather say."
+    line = (
+        f"{question}: the answers get only {100 * mass:.2g}% of the model's probability. {advice}"
+    )
+    return [line] if mass < LOW_MASS else []

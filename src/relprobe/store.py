@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -65,9 +66,25 @@ def _reader(path: Location) -> Iterator[Any]:
 def write_table(
     path: Location, table: pl.DataFrame, provenance: Record, lineage: Record | None = None
 ) -> None:
-    arrow = table.to_arrow()
-    with _writer(path, arrow.schema, stamp(provenance, lineage), compression="zstd") as writer:
-        writer.write_table(arrow)
+    write_chunks(path, iter([table]), provenance, lineage)
+
+
+def write_chunks(
+    path: Location,
+    tables: Iterator[pl.DataFrame],
+    provenance: Record,
+    lineage: Record | None = None,
+) -> None:
+    first = next(tables).to_arrow()
+    with _writer(path, first.schema, stamp(provenance, lineage), compression="zstd") as writer:
+        for arrow in chain([first], (table.to_arrow() for table in tables)):
+            writer.write_table(arrow)
+
+
+def read_chunks(path: Location) -> Iterator[pl.DataFrame]:
+    with _reader(path) as file:
+        for group in range(file.num_row_groups):
+            yield pl.DataFrame(file.read_row_group(group, use_threads=False))
 
 
 def read_provenance(path: Location) -> Record:

@@ -4,27 +4,36 @@ from typing import Any
 
 import polars as pl
 
-from relprobe import metrics
 from relprobe.arrays import Array
 from relprobe.config.values import fold
 from relprobe.rows import Rows
-from relprobe.scores import probe_statistics
+from relprobe.scores import probe_scores
 
 
 def share_labels(source: Rows, target: Rows) -> bool:
     return set(map(fold, source.labels)) == set(map(fold, target.labels))
 
 
-def transfer_scores(source: Rows, target: Rows, log_probs: Array) -> dict[str, Any]:
-    """The source's predictions, on the target's test groups with no text that it was trained on.
+def transfer_scores(
+    source: Rows, target: Rows, log_probs: Array, has_kl: bool = True
+) -> dict[str, Any]:
+    """The source's predictions, on the target's test groups that it was not trained on.
 
-    The control is the target's constant predictor, through `kl_explained`.
+    A group counts as seen by any of its texts, or by its value in the `group` column. Within one
+    data set the split has settled that. The control is the target's constant predictor.
     """
-    trained_on = source.table.filter(split="train")["text"]
-    seen = pl.col("text").is_in(trained_on.implode()).any().over("group")
-    unseen = ~target.table.filter(split="test").select(seen).to_series().to_numpy()
+    trained, tested = source.table.filter(split="train"), target.table.filter(split="test")
+    seen = pl.lit(False)
+    for column in () if source.whole_table.equals(target.whole_table) else ("text", "group_value"):
+        if column in trained and column in tested:
+            seen |= pl.col(column).is_in(trained[column].implode()) & (pl.col(column) != "")
+    unseen = (
+        ~tested.with_columns(seen=seen)
+        .select(pl.col("seen").any().over("group"))["seen"]
+        .to_numpy()
+    )
     index = {fold(label): i for i, label in enumerate(source.labels)}
     predicted = log_probs[unseen][:, [index[fold(label)] for label in target.labels]]
     test = target.test[unseen]
-    found = metrics.estimates(probe_statistics(test, predicted, target.log_constant), test.groups)
+    found = probe_scores(test, predicted, target.log_constant, has_kl, target.ratings)
     return found | {"n_test": len(test), "n_seen": int((~unseen).sum())}

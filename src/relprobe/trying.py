@@ -1,49 +1,70 @@
-"""Trying a wording on a few training rows: it must not be chosen on the test part."""
+"""Trying a wording on a few rows. In a study they are training rows, never the test part."""
 
 import time
 from typing import Any
 
 import numpy as np
 import polars as pl
+import torch
 
-from relprobe.lm.activations import representations
-from relprobe.lm.answers import answers, favourites
+from relprobe.config import Paraphrase
+from relprobe.context import FIELD, contexts_of
+from relprobe.lm.answers import answers
 from relprobe.lm.model import LanguageModel
 from relprobe.lm.prompt import Prompter
-from relprobe.rows import true_answers
+from relprobe.lm.tokens import Tokens
+from relprobe.rows import answers_for, true_answers, with_examples
 
 ROWS = 36
+_SHOWN = 5
 
 
-def _sample(contexts: pl.DataFrame) -> pl.DataFrame:
-    train = contexts.filter(split="train")
-    return train[np.random.default_rng(0).permutation(len(train))[:ROWS]]
+def prompter_for(
+    tokens: Tokens, paraphrase: Paraphrase, contexts: pl.DataFrame, dataset: str
+) -> Prompter:
+    words = answers_for(paraphrase, contexts, dataset)
+    fields = [name.removeprefix(FIELD) for name in contexts.columns if name.startswith(FIELD)]
+    solved = with_examples(paraphrase, contexts, list(words))
+    return Prompter(tokens, solved, words, fields, "messages" in contexts)
 
 
-def try_wording(model: LanguageModel, prompter: Prompter, contexts: pl.DataFrame) -> dict[str, Any]:
-    sample = _sample(contexts)
-    texts, truth = sample["text"].to_list(), true_answers(sample, prompter.labels).to_numpy()
-    rather = favourites(model, [prompter.encode(text) for text in texts], most=5)
+def sample_of(contexts: pl.DataFrame, rows: int = ROWS) -> pl.DataFrame:
+    train = contexts.filter(split="train") if "split" in contexts else contexts
+    return train[np.sort(np.random.default_rng(0).permutation(len(train))[:rows])]
+
+
+def try_wording(model: LanguageModel, prompter: Prompter, sample: pl.DataFrame) -> dict[str, Any]:
+    """All from one pass over the sample's prompts."""
+    texts, truth = contexts_of(sample), true_answers(sample, prompter.labels).to_numpy()
+    sums: list[torch.Tensor] = []
     start = time.perf_counter()
-    probs, mass = answers(model, prompter, texts)
+    probs, mass = answers(model, prompter, texts, None, lambda own: sums.append(own.exp().sum(0)))
     seconds = time.perf_counter() - start
-    given = [prompter.labels[i] for i in probs.argmax(axis=1)]
-    right = (probs.argmax(axis=1) == truth)[truth >= 0]
+    rather = (torch.stack(sums).sum(0).cpu() / len(set(texts))).topk(_SHOWN)
+    said, labelled = probs.argmax(axis=1), truth >= 0
+    given = [prompter.labels[i] for i in said]
+    wrong = np.flatnonzero(labelled & (said != truth))
     return prompter.describe() | {
         "example": prompter.tokens.unescape(prompter.render(texts[0])),
         "rows": len(texts),
         "spliced_rows": sum(map(prompter.is_spliced, texts)),
         "label_mass": float(mass.mean()),
-        "favourites": rather,
+        "favourites": dict(
+            zip(model.tokens.show(rather.indices.tolist()), rather.values.tolist(), strict=True)
+        ),
         "given": {label: given.count(label) for label in dict.fromkeys(given)},
-        "accuracy": float(right.mean()) if len(right) else None,
-        "seconds": seconds * contexts["text"].n_unique() / len(set(texts)),
-        "bytes": 4 * len(contexts) * (len(prompter.labels) + 3),
+        "accuracy": float((said == truth)[labelled].mean()) if labelled.any() else None,
+        "majority_accuracy": float(np.bincount(truth[labelled]).max() / labelled.sum())
+        if labelled.any()
+        else None,
+        "most_wrong": [
+            {
+                "text": str(texts[row]),
+                "label": prompter.labels[truth[row]],
+                "answer": given[row],
+                "probability": float(probs[row, said[row]]),
+            }
+            for row in sorted(wrong, key=lambda row: probs[row, truth[row]])[:_SHOWN]
+        ],
+        "seconds": seconds,
     }
-
-
-def try_activations(model: LanguageModel, contexts: pl.DataFrame) -> dict[str, float]:
-    texts, start = _sample(contexts)["text"].to_list(), time.perf_counter()
-    size = sum(chunk.nbytes for chunk in representations(model, texts, range(model.depth + 1)))
-    times = len(contexts) / len(texts)
-    return {"seconds": times * (time.perf_counter() - start), "bytes": times * size}

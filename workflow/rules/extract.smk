@@ -1,7 +1,12 @@
 # Needs: contexts and a model.
 # Leaves: all that the probes need of the model, so that no fit has to load it.
 
-from relprobe.stages.extract_activations import Activations, Adoption
+from relprobe.stages.extract_activations import (
+    Activations,
+    Adoption,
+    OtherVectors,
+    PromptVectors,
+)
 from relprobe.stages.extract_answers import Answers
 from relprobe.stages.extract_finals import Finals
 from relprobe.stages.extract_jacobians import Jacobians
@@ -9,6 +14,8 @@ from relprobe.stages.fetch_model import FetchedModel
 
 model = rule_for(FetchedModel)
 activations = rule_for(Activations)
+representation = rule_for(OtherVectors)
+in_prompt = rule_for(PromptVectors)
 adoption = rule_for(Adoption)
 answers = rule_for(Answers)
 jacobians = rule_for(Jacobians)
@@ -52,6 +59,48 @@ rule extract_activations:
         **activations.resources,
     params:
         job=activations.command,
+    shell:
+        "{params.job} --log {log:q}"
+
+
+rule extract_representation:
+    """Another representation of each context alone, such as the mean of its tokens."""
+    input:
+        **representation.inputs("network", "texts"),
+    output:
+        *representation.outputs,
+    log:
+        representation.log,
+    benchmark:
+        representation.benchmark
+    wildcard_constraints:
+        **representation.constraints,
+    threads: representation.threads
+    resources:
+        **representation.resources,
+    params:
+        job=representation.command,
+    shell:
+        "{params.job} --log {log:q}"
+
+
+rule extract_in_prompt:
+    """A representation that is read inside a paraphrase's prompt."""
+    input:
+        **in_prompt.inputs("network", "texts"),
+    output:
+        *in_prompt.outputs,
+    log:
+        in_prompt.log,
+    benchmark:
+        in_prompt.benchmark
+    wildcard_constraints:
+        **in_prompt.constraints,
+    threads: in_prompt.threads
+    resources:
+        **in_prompt.resources,
+    params:
+        job=in_prompt.command,
     shell:
         "{params.job} --log {log:q}"
 

@@ -1,13 +1,16 @@
 # Needs: a study's cells. Its `outline` is its questions' contexts, answers and scores.
 # Leaves: everything under results/studies/{study}.
 
+from relprobe.stages.cross_fit import Evidence
 from relprobe.stages.gather_metrics import Metrics
-from relprobe.stages.judge import Verdicts
+from relprobe.stages.judge import Summary, Verdicts
 from relprobe.stages.transfer_probes import Transfer
 from relprobe.stages.write_report import FigureFiles, Page, TableFiles
 
 metrics = rule_for(Metrics)
+evidence = rule_for(Evidence)
 verdicts = rule_for(Verdicts)
+summary = rule_for(Summary)
 transfer = rule_for(Transfer)
 table = rule_for(TableFiles)
 figure = rule_for(FigureFiles)
@@ -34,10 +37,29 @@ rule gather_metrics:
         "{params.job} --log {log:q}"
 
 
+rule cross_fit:
+    """Test every row of a question, with the layer and penalty chosen inside each fold."""
+    input:
+        **evidence.inputs("stored", "activations", "fitted"),
+    output:
+        *evidence.outputs,
+    log:
+        evidence.log,
+    wildcard_constraints:
+        **evidence.constraints,
+    threads: evidence.threads
+    resources:
+        **evidence.resources,
+    params:
+        job=evidence.command,
+    shell:
+        "{params.job} --log {log:q}"
+
+
 rule judge:
     """A verdict for each question, from paired comparisons with the controls."""
     input:
-        **verdicts.inputs("outline", "controls"),
+        **verdicts.inputs("outline", "controls", "evidence"),
     output:
         *verdicts.outputs,
     log:
@@ -114,7 +136,7 @@ rule draw_figure:
 rule write_page:
     """All of it on one page that needs no network."""
     input:
-        **page.inputs("outline", "reads", "figures"),
+        **page.inputs("outline", "reads", "figures", "tables"),
     output:
         *page.outputs,
     log:
@@ -126,5 +148,24 @@ rule write_page:
         **page.resources,
     params:
         job=page.command,
+    shell:
+        "{params.job} --log {log:q}"
+
+
+rule write_summary:
+    """The lines with which a run ends."""
+    input:
+        **summary.inputs("outline", "reads"),
+    output:
+        *summary.outputs,
+    log:
+        summary.log,
+    wildcard_constraints:
+        **summary.constraints,
+    threads: summary.threads
+    resources:
+        **summary.resources,
+    params:
+        job=summary.command,
     shell:
         "{params.job} --log {log:q}"

@@ -4,11 +4,13 @@ from importlib import import_module
 
 from relprobe.config.layering import load_config, shipped_folder, validated
 from relprobe.config.methods import Display, Intervention, Method
+from relprobe.config.queries import Example
 from relprobe.config.schema import (
     MAX_ANSWERS,
     Config,
     Dataset,
     File,
+    Labelling,
     Layers,
     Model,
     Paraphrase,
@@ -22,8 +24,10 @@ __all__ = [
     "Config",
     "Dataset",
     "Display",
+    "Example",
     "File",
     "Intervention",
+    "Labelling",
     "Layers",
     "Method",
     "Model",

@@ -1,7 +1,7 @@
 """Reading config files, and laying each over those before it."""
 
 import reprlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from relprobe.config.schema import Config
-from relprobe.errors import InputError, suggest
+from relprobe.config.schema import Config, undefined_names
+from relprobe.errors import InputError, Mistakes, suggest
 
-SECTIONS = ("models", "datasets", "queries", "methods", "studies")
+SECTIONS = ("models", "datasets", "queries", "representations", "methods", "studies", "labellings")
 # Facts about one source must not pass to another through `extends`.
 FOLLOW_THE_SOURCE = ("revision", "depth", "width", "billions")
 
@@ -27,18 +27,31 @@ def shipped_folder() -> Path:
     return package / "shipped" if (package / "shipped").is_dir() else package.parents[1]
 
 
-def load_config(files: Iterable[Path] = (), overrides: Mapping[str, Any] | None = None) -> Config:
-    """The shipped config, with the files and then the overrides laid over it."""
-    shipped = shipped_folder() / "config.yaml"
+def load_config(
+    files: Iterable[Path] = (),
+    overrides: Mapping[str, Any] | None = None,
+    check: Callable[[dict[str, Any], Mistakes], None] = lambda *_: None,
+) -> Config:
+    """The shipped config, with the files and then the overrides laid over it.
+
+    All of its mistakes are named in one error, with those that `check` finds in what was written.
+    """
+    shipped, mistakes = shipped_folder() / "config.yaml", Mistakes()
     own = [path for path in files if not path.samefile(shipped)]
     merged: dict[str, Any] = {section: {} for section in SECTIONS}
     for layer in (*map(_read, (shipped, *own)), overrides or {}):
         for key, value in layer.items():
             if key in SECTIONS:
-                merged[key] |= _resolved(key, _mapping(key, value or {}), merged[key])
+                with mistakes:
+                    merged[key] |= _resolved(key, _mapping(key, value or {}), merged[key], mistakes)
             else:
                 merged[key] = value
-    return validated(Config, merged)
+    with mistakes:
+        config = validated(Config, merged)
+    mistakes.lines += undefined_names(merged)
+    check(merged, mistakes)
+    mistakes.refuse()
+    return config
 
 
 def validated(schema: type[Schema], value: object, *place: str) -> Schema:
@@ -105,11 +118,15 @@ def _read(path: Path) -> dict[Any, Any]:
 
 def _mapping(place: str, value: object) -> dict[Any, Any]:
     if not isinstance(value, Mapping):
-        raise InputError(f"{place}: `key: value` pairs belong here, not {reprlib.repr(value)}")
+        raise InputError(
+            f"{place}: `key: value` pairs belong here, not {reprlib.repr(value)[:200]}"
+        )
     return dict(value)
 
 
-def _resolved(place: str, entries: dict[Any, Any], earlier: dict[Any, Any]) -> dict[Any, Any]:
+def _resolved(
+    place: str, entries: dict[Any, Any], earlier: dict[Any, Any], mistakes: Mistakes
+) -> dict[Any, Any]:
     """The entries with `extends` worked out. Paraphrases can extend their siblings in turn."""
 
     def resolve(name: Any, trail: tuple[Any, ...]) -> dict[Any, Any]:
@@ -129,9 +146,13 @@ def _resolved(place: str, entries: dict[Any, Any], earlier: dict[Any, Any]) -> d
                     f"{place}.{name}.extends: `{parent}` is not defined. {suggest(parent, known)}"
                 )
         if place == "queries":
-            entry = _resolved(f"queries.{name}", entry, base)
+            entry = _resolved(f"queries.{name}", entry, base, mistakes)
         elif place == "models" and entry.get("source", base.get("source")) != base.get("source"):
             base = {key: value for key, value in base.items() if key not in FOLLOW_THE_SOURCE}
         return base | entry
 
-    return {name: resolve(name, ()) for name in entries}
+    found = {}
+    for name in entries:
+        with mistakes:
+            found[name] = resolve(name, ())
+    return found

@@ -17,6 +17,12 @@ class Method(Entry):
     """Whether it predicts a distribution, and not just the likeliest answer."""
     uses_gpu: ClassVar[bool] = False
     """Whether it follows `fit_device`."""
+    is_linear: ClassVar[bool] = False
+    """Whether it is an affine map of the representation. Such probes are tested for transfer."""
+    validates: ClassVar[bool] = False
+    """Whether its fits note a `validation_kl`, by which a verdict can choose the layer."""
+    passes: ClassVar[int] = 600
+    """About how many products of the features with its weights a fit costs, for job requests."""
     version: ClassVar[int] = 1
     """Raise it when the method's results change, and its cells are rebuilt."""
     uses: ClassVar[tuple[type["Method"], ...]] = ()
@@ -24,6 +30,12 @@ class Method(Entry):
 
     kind: Text
     """The implementation."""
+    reads: Text = "last"
+    """The name of the representation that it is given."""
+
+    def representation(self, starts_with_context: bool) -> str:
+        """The one that it reads, for a paraphrase whose prompt does or does not start so."""
+        return self.reads
 
     @property
     def is_null(self) -> bool:

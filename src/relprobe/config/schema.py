@@ -1,25 +1,17 @@
 """The config's schema. Its docstrings are the config reference."""
 
-import codecs
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeGuard
 
-from pydantic import BeforeValidator, Field, TypeAdapter, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from relprobe import plugins
-from relprobe.config.values import (
-    Count,
-    Entry,
-    Name,
-    Names,
-    OneOrMore,
-    Positive,
-    Text,
-    Whole,
-    fold,
-)
+from relprobe.config.datasets import Dataset as Dataset
+from relprobe.config.datasets import File as File
+from relprobe.config.datasets import Reading as Reading
+from relprobe.config.queries import MAX_ANSWERS as MAX_ANSWERS
+from relprobe.config.queries import Paraphrase as Paraphrase
+from relprobe.config.values import Count, Entry, Name, Names, OneOrMore, Positive, Text, Whole
 from relprobe.errors import suggest
-
-MAX_ANSWERS = 2_000
 
 
 class Model(Entry):
@@ -37,168 +29,27 @@ class Model(Entry):
     """The size of a representation. It only sizes requests for memory and time."""
     billions: Positive | None = None
     """The number of parameters, in billions. It only sizes requests, too."""
+    weights: Literal["trained", "random"] = "trained"
+    """`random` is the same network before any training, as a control."""
+    weights_seed: Whole = 0
+    """Seeds the random weights."""
     batch_tokens: Count | None = None
     """The most tokens in a batch: 1,024 on a CPU and 8,192 on a GPU if absent."""
-
-
-class Reading(Entry):
-    """How a file is read. Each key can stand on a data set, or on one of its files."""
-
-    encoding: Text | None = None
-    """The encoding of a text file, such as `cp1252` or `utf-16`. UTF-8 if absent."""
-    delimiter: Text | None = None
-    """The character between columns, `tab` or `none`. Found from the header if absent."""
-    quote: Text | None = None
-    """The character that encloses a field; `none` where quotation marks are plain text; or `mixed`
-    where they enclose some fields and are plain text in others."""
-    header: bool | None = None
-    """`false` for a table without a header, whose columns are then given by number from 1."""
-    skip_rows: Whole | None = None
-    """The number of lines above the header. If absent, the header is found by its names."""
-    sheet: Text | None = None
-    """The sheet of a workbook, where several have the columns."""
-    formulas: Literal["values", "text"] | None = None
-    """Whether a workbook's formulas stand for their results or for what was typed."""
-
-    @field_validator("encoding")
-    @classmethod
-    def _known_encoding(cls, name: str | None) -> str | None:
-        try:
-            return name and codecs.lookup(name).name
-        except LookupError:
-            raise ValueError(f"`{name}` is no encoding; try utf-8, cp1252 or utf-16") from None
-
-    @field_validator("delimiter")
-    @classmethod
-    def _one_delimiter(cls, value: str | None) -> str | None:
-        if value in ("tab", "\\t"):
-            return "\t"
-        if value not in (None, "none") and (len(str(value)) != 1 or value in ('"', "\n", "\r")):
-            raise ValueError("give one character other than a quotation mark, `tab` or `none`")
-        return value
-
-    @field_validator("quote", mode="before")
-    @classmethod
-    def _one_quote(cls, value: object) -> object:
-        if value is False or (isinstance(value, str) and fold(value) in ("", "none")):
-            return "none"
-        if value not in (None, "mixed") and not (isinstance(value, str) and len(value) == 1):
-            raise ValueError("give one character, `none` or `mixed`")
-        return value
-
-
-class File(Reading):
-    """One file of a data set. A path alone stands for `{path: ...}`."""
-
-    path: Text
-    """From the working folder or, for a file with a `url`, from `data_dir`."""
-    url: Text | None = None
-    """Where to download the file if `data_dir` lacks it."""
-    sha256: Annotated[Text, Field(pattern=r"^[0-9a-fA-F]{64}$")] | None = None
-    """The checksum that a download must have."""
-
-    @model_validator(mode="after")
-    def _url_has_checksum(self) -> Self:
-        if self.url and not self.sha256:
-            raise ValueError("a file with a `url` needs its `sha256`")
-        return self
-
-
-def _file(value: object) -> object:
-    return value if isinstance(value, dict | File) else {"path": value}
-
-
-class Dataset(Reading):
-    """A set of contexts."""
-
-    files: Annotated[list[Annotated[File, BeforeValidator(_file)]], Field(min_length=1), OneOrMore]
-    """CSV, TSV, JSON, Parquet or Excel files, or a context a line as text; also gzipped."""
-    text: Text = "text"
-    """The column of contexts."""
-    label: Text | None = None
-    """The column of true answers. The method needs none."""
-    group: Text | None = None
-    """A column whose equal values mark rows that must stay on one side of the split."""
-    unlabelled: Annotated[list[Text], OneOrMore] = []  # noqa: RUF012
-    """Values of the `label` column that mean no label, such as `["-1"]`."""
-    strip: bool = True
-    """Remove the white space around a text. A space or line break at its end is a token too."""
-    max_chars: Count = 250
-    """Longer contexts are dropped, and counted."""
-    limit: Count | None = None
-    """Keep a stratified sample of this many rows, the same for every seed."""
-    shards: Count = 1
-    """The number of jobs that share each extraction."""
-    prepare: Literal["tense", "truth", "relations"] | None = None
-    """A named preparation, for the shipped sets whose files need one."""
-    credit: Text | None = None
-    """The source and licence, shown in the report."""
-
-    def reading(self, file: File) -> Reading:
-        """The settings for one file: its own, and else the data set's."""
-        own = file.model_dump(include=set(Reading.model_fields), exclude_none=True)
-        return Reading(**self.model_dump(include=set(Reading.model_fields)) | own)
-
-
-def _answers(value: object) -> object:
-    if isinstance(value, list):
-        return dict(zip(*[TypeAdapter(list[Text]).validate_python(value)] * 2, strict=True))
-    if value == "labels":
-        return None
-    if not isinstance(value, dict | None):
-        raise ValueError("write `{label: answer, ...}`, a list of answers, or `labels`")
-    return value
-
-
-class Paraphrase(Entry):
-    """One wording of a query. It has a `prompt` (chat) or a `template` (plain)."""
-
-    prompt: Text | None = None
-    """The system message. The context is the user's message."""
-    cue: Text = ""
-    """The start of the model's reply, which the answer continues."""
-    template: Text | None = None
-    """Plain text in which `{context}` stands for the context."""
-    answers: Annotated[dict[Text, Text] | None, BeforeValidator(_answers)]
-    """Each label's answer; or a list of answers; or `labels`, for the labels themselves."""
-    space: bool = True
-    """Put a space before the answer, unless the prompt ends in white space."""
-    scoring: Literal["first", "sequence"] = "first"
-    """Score an answer by its first token, or by all of its tokens."""
-
-    @model_validator(mode="after")
-    def _chat_or_plain(self) -> Self:
-        if (self.prompt is None) == (self.template is None):
-            raise ValueError("give either `prompt` (chat) or `template` (plain)")
-        if self.template is not None and "{context}" not in self.template:
-            raise ValueError("`template` must hold {context}")
-        if self.template is not None and self.cue:
-            raise ValueError("a `template` takes no `cue`: end the template with those words")
-        return self
-
-    @field_validator("answers")
-    @classmethod
-    def _usable(cls, answers: dict[str, str] | None) -> dict[str, str] | None:
-        if answers is None:
-            return None
-        if not 2 <= len(answers) <= MAX_ANSWERS:
-            raise ValueError(f"give 2 to {MAX_ANSWERS:,} answers, not {len(answers):,}")
-        if len({fold(label) for label in answers}) < len(answers):
-            raise ValueError("two labels differ only in case or spaces, and would count as one")
-        if not all(answer.strip() for answer in answers.values()):
-            raise ValueError("an answer is empty")
-        return {label: answer.strip() for label, answer in answers.items()}
-
-    @property
-    def starts_with_context(self) -> bool:
-        return self.template is not None and self.template.startswith("{context}")
 
 
 class Representation(Entry):
     """Where in the residual stream a probe reads."""
 
     pool: Text = "last"
-    """How the context's tokens become one vector."""
+    """How the tokens become one vector: `last`, `mean` or `max`."""
+    span: Text | None = None
+    """Read only the tokens of this field of the data set, or of `context`."""
+    within: Literal["context", "prompt"] = Field(default="context", alias="in")
+    """Whether the model reads the context alone, or the whole prompt."""
+    occurrence: Literal["first", "last"] = "last"
+    """Which one is read where the span stands more than once. Such rows get a warning."""
+    if_missing: Literal["refuse", "whole"] = "refuse"
+    """Where a row lacks the span: stop and name it, or read its whole context with a warning."""
 
     @field_validator("pool")
     @classmethod
@@ -233,6 +84,22 @@ class Study(Entry):
     """`all`, `middle`, or a list of numbers."""
     method_layers: dict[Name, Layers] = Field(default_factory=dict)
     """Other layers for some of the methods, such as `{lre: middle}`."""
+    probe: Name = "klrp"
+    """The method that the verdicts judge. Its controls read the same representation."""
+    folds: Annotated[Count, Field(le=20)] | None = None
+    """The number of folds in which verdicts test every row; 1 uses the test part alone. If absent
+    it is 5, or 1 where the split is given or the test part has 1,000 groups."""
+
+
+class Labelling(Entry):
+    """Texts to label with fitted probes, as `results/labels/{name}.parquet`."""
+
+    dataset: Name
+    """The texts. Every row is labelled, whatever `max_chars` and `limit` say, in `shards` jobs."""
+    probes: Annotated[list[Text], Field(min_length=1), OneOrMore]
+    """The targets of the probes' cells."""
+    agreement: Annotated[Positive, Field(le=1)] | None = None
+    """The share of answers that must equal the model's own, with 95% confidence."""
 
 
 class Config(Entry):
@@ -255,6 +122,10 @@ class Config(Entry):
     """Data sets, by name."""
     queries: dict[Name, Annotated[dict[Name, Paraphrase], Field(min_length=1)]]
     """Queries, by name. Each maps names to paraphrases; the first is the main one."""
+    representations: dict[Name, Representation] = {"last": Representation()}  # noqa: RUF012
+    """Representations, by name. A method chooses one with `reads`."""
+    labellings: dict[Name, Labelling] = Field(default_factory=dict)
+    """Labelling jobs, by name."""
     methods: dict[Name, dict[Text, Any]]
     """Methods, by name: a `kind` and its settings."""
     studies: dict[Name, Study]
@@ -262,20 +133,37 @@ class Config(Entry):
 
     @model_validator(mode="after")
     def _selects_what_is_defined(self) -> Self:
-        uses: list[tuple[str, list[str], list[str]]] = [
-            ("study", [self.study] if self.study else [], list(self.studies))
-        ]
-        for name, study in self.studies.items():
-            queries = [query for queries in study.pairs.values() for query in queries]
-            uses += [
-                (f"studies.{name}.models", study.models, list(self.models)),
-                (f"studies.{name}.pairs", list(study.pairs), list(self.datasets)),
-                (f"studies.{name}.pairs", queries, list(self.queries)),
-                (f"studies.{name}.methods", study.methods, list(self.methods)),
-                (f"studies.{name}.method_layers", list(study.method_layers), list(self.methods)),
-            ]
-        for key, used, defined in uses:
-            for name in used:
-                if name not in defined:
-                    raise ValueError(f"{key}: `{name}` is not defined. {suggest(name, defined)}")
+        if mistakes := undefined_names(self.model_dump()):
+            raise ValueError("\n".join(mistakes))
         return self
+
+
+def undefined_names(config: dict[str, Any]) -> list[str]:
+    """It takes a config as it was written, so that these are listed beside its other mistakes."""
+    uses = [("study", config.get("study"), "studies")]
+    for name, study in config["studies"].items():
+        pairs, key = study.get("pairs"), f"studies.{name}"
+        uses += [
+            (f"{key}.models", study.get("models"), "models"),
+            (f"{key}.pairs", pairs, "datasets"),
+            *((f"{key}.pairs", q, "queries") for q in (pairs.values() if _is_map(pairs) else ())),
+            *(
+                (f"{key}.{k}", study.get(k), "methods")
+                for k in ("methods", "method_layers", "probe")
+            ),
+        ]
+    for section, key, among in _REFERENCES:
+        uses += [(f"{section}.{n}.{key}", e.get(key), among) for n, e in config[section].items()]
+    return [
+        f"{key}: `{name}` is not defined. {suggest(name, map(str, config[section]))}"
+        for key, used, section in uses
+        for name in (used if isinstance(used, list | dict) else [used])
+        if isinstance(name, str) and name not in map(str, config[section])
+    ]
+
+
+_REFERENCES = ("methods", "reads", "representations"), ("labellings", "dataset", "datasets")
+
+
+def _is_map(value: Any) -> TypeGuard[dict[str, Any]]:
+    return isinstance(value, dict)

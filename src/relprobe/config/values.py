@@ -2,9 +2,18 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 
 from relprobe.errors import suggest
 
@@ -69,12 +78,21 @@ def fold(name: str) -> str:
 class Entry(BaseModel):
     """A mapping in the config. A key that it does not know is refused, with the nearest one."""
 
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    model_config = ConfigDict(frozen=True, defer_build=True, serialize_by_alias=True)
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _known_keys(cls, value: object) -> object:
-        for key in value if isinstance(value, dict) else ():
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown key `{key}`. {suggest(str(key), cls.model_fields)}")
-        return value
+    def _known_keys(cls, value: object, validate: Callable[[object], Any]) -> Any:
+        """An unknown key hides none of the entry's other mistakes."""
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        if not isinstance(value, dict) or value.keys() <= set(known):
+            return validate(value)
+        reasons = [f"unknown key `{k}`. {suggest(str(k), known)}" for k in value if k not in known]
+        problems: list[Any] = [
+            {"type": "value_error", "input": value, "ctx": {"error": reason}} for reason in reasons
+        ]
+        try:
+            validate({key: inner for key, inner in value.items() if key in known})
+        except ValidationError as error:
+            problems += error.errors()
+        raise ValidationError.from_exception_data(cls.__name__, problems)

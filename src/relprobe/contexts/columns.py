@@ -86,10 +86,15 @@ def pick(
     path: Path, rows: Iterable[list[str]], header: list[str], at: list[int], reading: Reading
 ) -> Iterator[Row]:
     """The wanted cells of each row, less empty rows and the headers of files pasted together."""
-    repeats = total = 0
+    repeats = total = blank = 0
+    keeps = reading.empty_rows == "keep"
     for row in rows:
         is_header = row == header and len(header) > 1 and reading.header is not False
-        if "".join(row).strip() and not is_header:
+        if not row:  # A blank line is a row only in a single column, and before another row.
+            blank += keeps and len(header) == 1
+        elif ("".join(row).strip() or keeps) and not is_header:
+            yield from [("",) * len(at)] * blank
+            blank = 0
             total += 1
             repeats += any(cell and cell == name for cell, name in zip(row, header, strict=False))
             yield tuple(row[i] if i < len(row) else "" for i in at)

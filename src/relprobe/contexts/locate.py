@@ -6,12 +6,14 @@ from relprobe.config import File
 from relprobe.errors import InputError, suggest
 from relprobe.receipts import sha256
 
-STARTER = "starter:"
+STARTER, HUB = "starter:", "hf://"
 
 
 def locate(file: File, data_dir: str) -> Path:
     if file.path.startswith(STARTER):
         return Path(__file__).with_name("starter") / file.path.removeprefix(STARTER)
+    if file.path.startswith(HUB):
+        return Path(data_dir).expanduser() / "hub" / file.path.removeprefix(HUB)
     path = Path(file.path).expanduser()
     return Path(data_dir).expanduser() / path if file.url else path
 
@@ -21,8 +23,12 @@ def checksum(file: File, data_dir: str) -> str:
     path = locate(file, data_dir)
     if path.is_file():
         return sha256(path)
-    if file.url and file.sha256:
+    if file.sha256 and (file.url or file.path.startswith(HUB)):
         return file.sha256.lower()
+    if file.path.startswith(HUB):  # Only the file itself says what it holds.
+        from relprobe.contexts.download import fetch
+
+        return sha256(fetch(file, data_dir))
     neighbours = [other.name for other in path.parent.glob(f"*{path.suffix}") if other.is_file()]
     hint = f" {suggest(path.name, neighbours)}" if neighbours else ""
     raise InputError(f"there is no file {path} (paths start from {Path.cwd()}).{hint}")

@@ -8,21 +8,48 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 from zipfile import ZipFile
 
 from relprobe.config import Dataset, Reading
+from relprobe.context import FIELD, fill
+from relprobe.contexts.conversations import as_text, turns_in
 from relprobe.contexts.read import read_rows
-from relprobe.errors import InputError
+from relprobe.errors import InputError, located
 
 TENSE_ROWS = 13_316
 
-Row = tuple[str | None, str, str]
+Row = tuple[Any, ...]
+
+
+def extra_columns(dataset: Dataset) -> list[str]:
+    """What a row holds after its text, label and group."""
+    names = {"given": dataset.split, "messages": dataset.messages}
+    return [*filter(names.get, names), *(FIELD + name for name in dataset.named)]
 
 
 def general(path: Path, dataset: Dataset, reading: Reading) -> Iterator[Row]:
-    wanted = [name for name in (dataset.text, dataset.label, dataset.group) if name]
-    for row in read_rows(path, wanted, reading, dataset.strip):
-        yield row[0], row[1] if dataset.label else "", row[-1] if dataset.group else ""
+    source = dataset.messages or (dataset.named[0] if dataset.context else dataset.text)
+    named = source, dataset.label, dataset.group, dataset.split, *dataset.named
+    wanted = list(dict.fromkeys(filter(None, named)))
+    rows = read_rows(path, wanted, reading, dataset.strip, nested=bool(dataset.messages))
+    for number, row in enumerate(rows, 1):
+        cells: dict[str | None, str] = dict(zip(wanted, row, strict=True))
+        text, more = row[0], [cells[dataset.split]] if dataset.split else []
+        fields = {name: cells[name].strip() for name in dataset.named}
+        if dataset.messages:
+            with located(f"{path}, row {number}"):
+                turns = turns_in(text)
+            text, more = as_text(turns), [*more, json.dumps(turns)]
+        elif dataset.context:
+            text = fill(dataset.context, fields) if any(fields.values()) else ""
+        yield (
+            text,
+            cells.get(dataset.label, ""),
+            cells.get(dataset.group, ""),
+            *more,
+            *fields.values(),
+        )
 
 
 def _expect(suffix: str, path: Path, dataset: Dataset) -> None:

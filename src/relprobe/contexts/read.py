@@ -5,7 +5,7 @@ from itertools import islice
 from pathlib import Path
 
 from relprobe.config import Reading
-from relprobe.contexts.columns import Row
+from relprobe.contexts.columns import Row, pick
 from relprobe.contexts.delimited import is_header, read_delimited
 from relprobe.contexts.lines import form_of, opened, read_lines
 from relprobe.contexts.records import read_json, read_parquet
@@ -15,24 +15,35 @@ _SAMPLED_LINES = 1_000
 
 
 def read_rows(
-    path: Path, wanted: Sequence[str], reading: Reading, strip: bool = True
+    path: Path, wanted: Sequence[str], reading: Reading, strip: bool = True, nested: bool = False
 ) -> Iterator[Row]:
-    """The cells of the wanted columns, row by row. The first is the column of texts."""
+    """The cells of the wanted columns, row by row. The first is the column of texts.
+
+    If that one is `nested`, its lists and objects come as JSON.
+    """
     match form_of(path):
         case ".csv" | ".tsv" | ".tab":
             return read_delimited(path, wanted, reading, strip)
         case ".txt" | ".text":
             return _plain_text(path, wanted, reading, strip)
         case ".json" | ".jsonl" | ".ndjson":
-            return read_json(path, wanted, reading)
+            return read_json(path, wanted, reading, nested)
         case ".parquet" | ".pq":
-            return read_parquet(path, wanted)
+            return read_parquet(path, wanted, nested)
         case ".xlsx" | ".xlsm":
             from relprobe.contexts.workbook import read_workbook
 
             with opened(path) as stream:
                 return read_workbook(path, stream.read(), wanted, reading)
     raise InputError(f"{path}: save it as .csv, .tsv, .json, .jsonl, .parquet, .xlsx or .txt.")
+
+
+def has_column(path: Path, name: str, reading: Reading) -> bool:
+    try:
+        top = islice(read_rows(path, [name, name], reading, nested=True), 50)
+        return any(row[0] for row in top)
+    except InputError:
+        return False
 
 
 def _plain_text(path: Path, wanted: Sequence[str], reading: Reading, strip: bool) -> Iterator[Row]:
@@ -54,7 +65,8 @@ def _plain_text(path: Path, wanted: Sequence[str], reading: Reading, strip: bool
                 f"would be part of the context. {columns} If each whole line is a context, set "
                 "`delimiter: none`."
             )
-    return ((line,) for line in filled())
+    lines = ([line] * bool(line.strip()) for _, line in read_lines(path, reading))
+    return pick(path, lines, ["1"], [0], reading.model_copy(update={"header": False}))
 
 
 def _hidden_columns(lines: list[str]) -> str | None:

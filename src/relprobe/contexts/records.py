@@ -20,7 +20,9 @@ _decode = json.JSONDecoder(
 ).decode
 
 
-def read_json(path: Path, wanted: Sequence[str], reading: Reading) -> Iterator[Row]:
+def read_json(
+    path: Path, wanted: Sequence[str], reading: Reading, nested: bool = False
+) -> Iterator[Row]:
     """An array, or a value a line, of objects or of texts."""
     layouts: dict[Row, list[str | None]] = {}
     for place, value in _values(path, reading):
@@ -32,7 +34,11 @@ def read_json(path: Path, wanted: Sequence[str], reading: Reading) -> Iterator[R
                 keys[find_columns(path, keys, [name])[0]] if has_columns(keys, [name]) else None
                 for name in wanted
             ]
-        yield tuple(_text(record.get(key), path, place) for key in layouts[keys])
+        first, *others = map(record.get, layouts[keys])
+        first = (
+            json.dumps(first, ensure_ascii=False) if nested and isinstance(first, list) else first
+        )
+        yield tuple(_text(cell, path, place) for cell in (first, *others))
     # A row may leave a key out, but some row must have it.
     seen = list(dict.fromkeys(key for keys in layouts for key in keys))
     find_columns(path, seen, [name for name in wanted if not has_columns(seen, [name])])
@@ -65,7 +71,7 @@ def _text(value: Any, path: Path, place: str) -> str:
     return text
 
 
-def read_parquet(path: Path, wanted: Sequence[str]) -> Iterator[Row]:
+def read_parquet(path: Path, wanted: Sequence[str], nested: bool = False) -> Iterator[Row]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -76,6 +82,9 @@ def read_parquet(path: Path, wanted: Sequence[str]) -> Iterator[Row]:
             names = [known[i] for i in find_columns(path, known, wanted)]
             for batch in file.iter_batches(columns=list(dict.fromkeys(names))):
                 table = pl.DataFrame(batch)
+                if nested and table[names[0]].dtype.is_nested():
+                    lists = [json.dumps(cell or []) for cell in table[names[0]].to_list()]
+                    table = table.with_columns(pl.Series(names[0], lists))
                 yield from zip(*(_as_text(table[name]) for name in names), strict=True)
     except (pa.ArrowException, pl.exceptions.PolarsError, OSError) as error:
         raise InputError(f"{path} cannot be read as columns of text: {error}") from None

@@ -45,12 +45,44 @@ def classes(texts: pl.DataFrame) -> Array:
 def split(texts: pl.DataFrame, seed: int) -> pl.DataFrame:
     """Add `split`, and `validation`: the training rows on which every choice is made."""
     rng = np.random.default_rng(seed)
+    if "given" not in texts:
+        test = choose(texts["group"].to_numpy(), classes(texts), TEST_SHARE, rng)
+        return _parted(texts, test, None, rng)
+    test, held = ((texts["given"] == part).to_numpy() for part in ("test", "validation"))
+    if not test.any() or (test | held).all():
+        raise InputError(
+            "The given split needs `train` rows and `test` rows. If the only rows held back are "
+            "called `dev` or `validation`, give their file `split: test`."
+        )
+    return _parted(texts, test, held if held.any() else None, rng)
+
+
+def folds(texts: pl.DataFrame, count: int, seed: int) -> list[pl.DataFrame]:
+    """Splits whose test parts hold each row once. Of five, the first is that of `split`."""
+    rng, found = np.random.default_rng(seed), []
+    groups, strata, untested = texts["group"].to_numpy(), classes(texts), np.ones(len(texts), bool)
+    for left in range(count, 0, -1):
+        test = untested.copy()
+        if left > 1:
+            test[untested] = choose(groups[untested], strata[untested], 1 / left, rng)
+        untested &= ~test
+        found.append(_parted(texts.drop("split", "validation", strict=False), test, None, rng, 1))
+    return found
+
+
+def _parted(
+    texts: pl.DataFrame,
+    test: Array,
+    validation: Array | None,
+    rng: np.random.Generator,
+    least_tested: int = 3,
+) -> pl.DataFrame:
     groups, strata = texts["group"].to_numpy(), classes(texts)
-    test = choose(groups, strata, TEST_SHARE, rng)
-    validation = np.zeros_like(test)
-    validation[~test] = choose(groups[~test], strata[~test], VALIDATION_SHARE, rng)
+    if validation is None:
+        validation = np.zeros_like(test)
+        validation[~test] = choose(groups[~test], strata[~test], VALIDATION_SHARE, rng)
     tested, *others = (len(np.unique(groups[p])) for p in (test, validation, ~test & ~validation))
-    if tested < 3 or min(others) < 2:
+    if tested < least_tested or min(others) < 2:
         raise InputError(
             f"The {len(texts):,} rows form {len(np.unique(groups)):,} groups, too few or too "
             "uneven to split. Equal texts, and rows with one value of `group`, stay together: "

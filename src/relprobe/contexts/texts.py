@@ -1,5 +1,6 @@
 """A data set's rows, cleaned, grouped and sampled, with a count of all that was dropped."""
 
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -7,10 +8,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from relprobe.config import Dataset
+from relprobe.config import Dataset, File
+from relprobe.config.datasets import PARTS
 from relprobe.config.values import fold
 from relprobe.contexts.delimited import ENCLOSED
-from relprobe.contexts.prepare import PREPARATIONS
+from relprobe.contexts.prepare import PREPARATIONS, extra_columns
 from relprobe.contexts.records import class_names
 from relprobe.contexts.split import choose, classes, codes
 from relprobe.errors import InputError, listing
@@ -25,7 +27,13 @@ _CHUNK = 100_000
 
 def build_texts(dataset: Dataset, paths: list[Path]) -> tuple[pl.DataFrame, dict[str, Any]]:
     """The columns `id`, `text`, `label` and `group`, and a census. `id` counts the rows read."""
-    read, cautions = _read(dataset, paths)
+    return texts_from(*read_all(dataset, paths), dataset)
+
+
+def texts_from(
+    read: pl.DataFrame, cautions: list[str], dataset: Dataset
+) -> tuple[pl.DataFrame, dict[str, Any]]:
+    """The same from cleaned rows in memory, in which an empty label or group is `""`."""
     filled = read.filter(pl.col("text") != "")
     short = filled.filter(pl.col("text").str.len_chars() <= dataset.max_chars)
     dropped = {"empty": (read["text"] == "").sum(), "too_long": len(filled) - len(short)}
@@ -33,9 +41,12 @@ def build_texts(dataset: Dataset, paths: list[Path]) -> tuple[pl.DataFrame, dict
     _check_size(min(len(short), dataset.limit or len(short)), len(read), dropped, dataset)
 
     texts = short.with_columns(label=_commonest_spelling(short["label"]), group=_groups(short))
+    if (short["group"] != "").any():  # Transfer compares these across data sets.
+        texts = texts.with_columns(group_value=short["group"].str.to_lowercase())
     if dataset.limit and dataset.limit < len(texts):
         rows, share = np.arange(len(texts)), dataset.limit / len(texts)
-        texts = texts.filter(choose(rows, classes(texts), share, np.random.default_rng(0)))
+        strata = classes(texts) * 4 + codes(texts["given"]) if "given" in texts else classes(texts)
+        texts = texts.filter(choose(rows, strata, share, np.random.default_rng(0)))
     dropped["over_limit"] = len(short) - len(texts)
 
     lengths = texts["text"].str.len_chars()
@@ -53,7 +64,7 @@ def build_texts(dataset: Dataset, paths: list[Path]) -> tuple[pl.DataFrame, dict
         "chars": {"min": lengths.min(), "mean": lengths.mean(), "max": lengths.max()},
         "bytes": texts["text"].str.len_bytes().sum(),
     }
-    return texts, census | {"warnings": cautions + _warnings(census)}
+    return texts, census | {"warnings": cautions + _warnings(census) + _leaks(texts)}
 
 
 def cleaned(text: pl.Expr, strip: bool = True) -> pl.Expr:
@@ -62,23 +73,62 @@ def cleaned(text: pl.Expr, strip: bool = True) -> pl.Expr:
     return text.str.strip_chars() if strip else text.str.replace(r"^\s+$", "")
 
 
-def _read(dataset: Dataset, paths: list[Path]) -> tuple[pl.DataFrame, list[str]]:
-    schema = dict.fromkeys(("text", "label", "group"), pl.String)
+def read_chunks(
+    dataset: Dataset, file: File, path: Path, size: int = _CHUNK, clean: bool = True
+) -> Iterator[pl.DataFrame]:
+    """One file's rows. The last table is short, and may be empty."""
+    schema = dict.fromkeys(("text", "label", "group", *extra_columns(dataset)), pl.String)
+    rows = PREPARATIONS[dataset.prepare](path, dataset, dataset.reading(file))
+    while True:
+        chunk = pl.DataFrame(list(islice(rows, size)), schema=schema, orient="row")
+        text = cleaned(pl.col("text"), dataset.strip) if clean else pl.col("text")
+        yield chunk.with_columns(text, cleaned(pl.exclude("text")))
+        if len(chunk) < size:
+            return
+
+
+def _with_parts(rows: pl.DataFrame, file: File) -> pl.DataFrame:
+    """`given`: the part that a file or a column gives each row, if one does."""
+    if file.split:
+        return rows.with_columns(given=pl.lit(PARTS[file.split]))
+    if "given" not in rows:
+        return rows
+    named = rows["given"].str.to_lowercase()
+    if wrong := sorted(set(named.filter(rows["text"] != "")) - set(PARTS)):
+        raise InputError(
+            f"{file.path}: the `split` column holds {listing(map(repr, wrong))}. Each row needs "
+            "`train`, `validation`, `dev` or `test`."
+        )
+    return rows.with_columns(given=named.replace(PARTS))
+
+
+def _leaks(texts: pl.DataFrame) -> list[str]:
+    if "given" not in texts:
+        return []
+    test, found = pl.col("given") == "test", []
+    for column, what in (("text", "text"), ("group_value", "`group`")):
+        shared = test & (~test).any().over(column) & (pl.col(column) != "")
+        if column in texts and len(leaked := texts.filter(shared)[column]):
+            found.append(
+                f"{len(leaked):,} test rows have a {what} that the given split also puts in "
+                f"training, such as {leaked[0][:60]!r}. Scores on them are too good."
+            )
+    return found
+
+
+def read_all(dataset: Dataset, paths: list[Path]) -> tuple[pl.DataFrame, list[str]]:
     tables: list[pl.DataFrame] = []
     cautions = []
     for file, path in zip(dataset.files, paths, strict=True):
-        rows = PREPARATIONS[dataset.prepare](path, dataset, dataset.reading(file))
-        chunks = [pl.DataFrame(schema=schema)]
-        while chunk := list(islice(rows, _CHUNK)):
-            chunks.append(pl.DataFrame(chunk, schema=schema, orient="row"))
+        chunks = []
+        for chunk in read_chunks(dataset, file, path):
+            chunks.append(chunk)
             if sum(map(len, tables + chunks)) > MAX_ROWS_READ:
                 raise InputError(
                     f"{path}: at most {MAX_ROWS_READ:,} rows can be read. Bring a sample."
                 )
-        table = pl.concat(chunks).with_columns(
-            cleaned(pl.col("text"), dataset.strip), cleaned(pl.exclude("text"))
-        )
-        tables.append(_labelled(table, dataset, path))
+        table = pl.concat(chunks)
+        tables.append(_with_parts(_labelled(table, dataset, path), file))
         texts = table["text"]
         quoted = texts.filter(texts.str.contains(f"^{ENCLOSED}$") & texts.str.contains('.""'))
         if dataset.reading(file).quote == "none" and len(quoted):

@@ -1,20 +1,23 @@
 """What an intervention is given: one question at one layer, and a model to ask again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from relprobe import interventions
 from relprobe.arrays import Array
+from relprobe.config import Intervention
 from relprobe.fitting import Features
-from relprobe.lm.activations import streams
+from relprobe.lm.activations import pooled
 from relprobe.lm.answers import Edit, Scorer
 from relprobe.lm.model import LanguageModel
 from relprobe.lm.prompt import Prompter
 from relprobe.probes import Weights
 from relprobe.rows import Rows
-from relprobe.scores import AnsweredRows
+from relprobe.scores import PROBE_METRICS, AnsweredRows
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,12 @@ class Trial:
     title: str | None = None
     """For a progress bar."""
 
+    def cell(self, settings: Intervention) -> dict[str, Any]:
+        """The values of this intervention's cell."""
+        sizes = {"n_train": len(self.rows.train), "n_test": len(self.rows.test)}
+        found = interventions.kind(settings.kind).run(self, settings)
+        return dict.fromkeys(PROBE_METRICS) | found | sizes
+
     def ask(
         self, rows: AnsweredRows, change: Callable[[Array, Array], Array]
     ) -> tuple[Array, Array]:
@@ -40,7 +49,9 @@ class Trial:
         `change` maps vectors, tokens × width, and the index in `rows` of each, to new vectors.
         """
         prompts, spans = self._prompts(rows)
-        return self._scorer(prompts, Edit(self.layer, spans, change))
+        texts = self.rows.contexts(rows) if self.prompter.answers_vary else []
+        own = [*map(self.prompter.answers_of, texts)]
+        return self._scorer(prompts, Edit(self.layer, spans, change), own=own)
 
     def in_prompt(self, rows: AnsweredRows) -> Array:
         """The vectors that a change meets at each context's last token, inside the prompt.
@@ -48,16 +59,17 @@ class Trial:
         They are f_l(s) where the prompt starts with the context.
         """
         found = np.empty((len(rows), self.model.width), np.float32)
-        upto = [prompt[: span.stop] for prompt, span in zip(*self._prompts(rows), strict=True)]
-        for chosen, vectors in streams(self.model, upto, [self.layer]):
-            found[chosen] = vectors[:, 0]
+        prompts, spans = self._prompts(rows)
+        upto = [prompt[: span[-1] + 1] for prompt, span in zip(prompts, spans, strict=True)]
+        for chosen, vectors in pooled(self.model, upto, [self.layer], [("last", spans)]):
+            found[chosen] = vectors[:, 0, 0]
         return found
 
     @cached_property
     def _scorer(self) -> Scorer:
         return Scorer(self.model, self.prompter.answers)
 
-    def _prompts(self, rows: AnsweredRows) -> tuple[list[list[int]], list[range]]:
-        texts = self.rows.texts(rows)
-        spans = [self.prompter.span(text)[0 if self.all_tokens else -1 :] for text in texts]
+    def _prompts(self, rows: AnsweredRows) -> tuple[list[list[int]], list[Sequence[int]]]:
+        texts = self.rows.contexts(rows)
+        spans = [self.prompter.positions(text)[0 if self.all_tokens else -1 :] for text in texts]
         return [self.prompter.encode(text) for text in texts], spans

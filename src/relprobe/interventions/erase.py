@@ -20,21 +20,29 @@ Eraser = Callable[[Array], Array]
 class Settings(Intervention):
     """Remove, with LEACE, what can be read linearly about the model's answer."""
 
+    version = 2
     uses = (klrp.Settings,)
     display = Display(
         name="erasure",
-        title="Erasure with LEACE, and of a random subspace",
+        title="Erasure with LEACE, beside a random move of the same length",
         columns=(
-            *("rank", "kl_moved", "kl_moved_random", "change_rate", "change_rate_random"),
+            *(
+                "rank",
+                "displacement",
+                "kl_moved",
+                "kl_moved_random",
+                "change_rate",
+                "change_rate_random",
+            ),
             *("kl_explained_before", "kl_explained_after"),
         ),
         curves=("kl_moved", "change_rate"),
-        lines={"LEACE": "", "random subspace": "_random"},
+        lines={"LEACE": "", "random move": "_random"},
     )
 
 
 def erasers(features: Array, probs: Array, seed: int) -> tuple[dict[str, Eraser], int]:
-    """LEACE of the model's answers, and the removal of a random subspace of its rank; and the rank.
+    """LEACE of the model's answers, a control that moves each vector as far, and their rank.
 
     With no covariance left between features and answers, the constant is the best linear probe.
     """
@@ -51,8 +59,14 @@ def erasers(features: Array, probs: Array, seed: int) -> tuple[dict[str, Eraser]
     concept = concept / concept.std(dim=0).max()
     leace = LeaceEraser.fit(inputs, concept, svd_tol=1e-5, constrain_cov_trace=False)
     rank = int((leace.proj_right.norm(dim=1) > 0).sum())
-    basis = np.linalg.qr(np.random.default_rng(seed).standard_normal((width, rank)))[0]
-    random = LeaceEraser(torch.from_numpy(basis), torch.from_numpy(basis.T), centre)
+    # A rotation carries LEACE's moves from their own subspace into a random one.
+    own = torch.linalg.svd(leace.proj_left @ leace.proj_right @ leace.proj_right.T, False)[0][
+        :, :rank
+    ]
+    other = np.linalg.qr(np.random.default_rng(seed).standard_normal((width, rank)))[0]
+    random = LeaceEraser(
+        torch.from_numpy(other) @ own.T @ leace.proj_left, leace.proj_right, centre
+    )
 
     def on_arrays(eraser: Any) -> Eraser:
         return lambda vectors: np.asarray(eraser(torch.from_numpy(vectors).double()), np.float32)
@@ -65,8 +79,16 @@ def run(trial: "Trial", settings: Settings) -> dict[str, Any]:
     seen, unseen = trial.in_prompt(rows.train), trial.in_prompt(rows.test)
     erasing, rank = erasers(seen, rows.train.probs, trial.seed)
 
+    # On its own rows LEACE leaves nothing by construction. So a second eraser is fitted on half of
+    # the training groups, and the fresh probes on the other half.
+    apart = np.empty(len(seen), bool)
+    for part in (slice(rows.n_fit), slice(rows.n_fit, None)):
+        apart[part] = np.unique(rows.train.groups[part], return_inverse=True)[1] % 2 == 0
+    blind, _ = erasers(seen[~apart], rows.train.probs[~apart], trial.seed)
+    kept, n_fit = rows.train[apart], int(apart[: rows.n_fit].sum())
+
     def readable(change: Eraser) -> metrics.Statistic | None:
-        training = Training(change(seen), rows.train.probs, rows.train.labels, rows.n_fit)
+        training = Training(change(seen[apart]), kept.probs, kept.labels, n_fit)
         weights = klrp.fit(training, klrp.Settings(kind="klrp")).weights
         predicted = klrp.predict(weights, change(unseen))
         return probe_statistics(rows.test, predicted, rows.log_constant)["kl_explained"]
@@ -81,7 +103,8 @@ def run(trial: "Trial", settings: Settings) -> dict[str, Any]:
         moves[f"kl_moved{end}"] = metrics.mean(moved)
         moves[f"change_rate{end}"] = metrics.mean(probs.argmax(axis=1) != rows.test.likeliest)
         moves[f"label_mass{end}"] = metrics.mean(mass)
+        moves[f"displacement{end}"] = metrics.mean(np.linalg.norm(erase(unseen) - unseen, axis=1))
     moves["kl_moved_gain"] = metrics.difference(moves["kl_moved"], moves["kl_moved_random"])
     fresh = {"kl_explained_before": readable(np.asarray)}
-    fresh |= {f"kl_explained_after{end}": readable(erase) for end, erase in erasing.items()}
+    fresh |= {f"kl_explained_after{end}": readable(erase) for end, erase in blind.items()}
     return metrics.estimates(moves | fresh, rows.test.groups) | {"rank": rank}

@@ -9,6 +9,7 @@ from relprobe import metrics
 from relprobe.arrays import Array
 from relprobe.config import Display, Intervention
 from relprobe.config.values import Count, Distinct, OneOrMore, Positive
+from relprobe.progress import progress
 from relprobe.scores import AnsweredRows
 
 if TYPE_CHECKING:
@@ -70,7 +71,6 @@ def _aims(
 
 
 def run(trial: "Trial", settings: Settings) -> dict[str, Any]:
-    from relprobe.lm.batch import progress
 
     train, test, strengths = trial.rows.train, trial.rows.test, sorted(settings.strengths)
     features = trial.features(train.ids)

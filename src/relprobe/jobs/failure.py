@@ -2,10 +2,13 @@
 
 import errno
 import os
+import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from relprobe.errors import InputError
+from relprobe.errors import FAILED, InputError
 
 _WRITING = {
     errno.ENOSPC: "The disk is full",
@@ -37,3 +40,12 @@ def explain(error: BaseException) -> str:
         f"Something that relprobe does not foresee went wrong in {called[:2][-1].split('.')[0]}: "
         f"{type(error).__name__}: {str(error)[:500]}"
     )
+
+
+@contextmanager
+def exit_on_error() -> Iterator[None]:
+    """Let a mistake end the run with its message. Snakemake would add a traceback to any error."""
+    try:
+        yield
+    except (InputError, OSError) as error:
+        sys.exit(f"{FAILED}{explain(error)}")

@@ -1,12 +1,14 @@
 """Which stages a run must build. Digests decide that, never files' times or Snakemake's records."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
 from relprobe import receipts, stages, stamps
 from relprobe.config import Config
+from relprobe.jobs import targets
+from relprobe.jobs.batches import Batch, form_batches
 from relprobe.plan.grid import Grid
 from relprobe.stages import Stage
 from relprobe.stages._studies import ControlCells, SelectedCells
@@ -23,9 +25,12 @@ class Schedule:
     def __init__(self, grid: Grid, asked_again: Callable[[Stage], bool]) -> None:
         self.grid, self._asked_again = grid, asked_again
         self.is_forced = cache(self._is_forced)
-        self.maker = cache(self._maker)
+        self.builder = cache(self._builder)
         self.due: dict[Stage, bool] = {}
         """For each stage that has been looked at, whether its files are not what they should be."""
+        self.needed: list[Stage] = []
+        """The stages that this run builds."""
+        self.batch_of: dict[Stage, Batch] = {}
 
     def is_due(self, stage: Stage) -> bool:
         if stage not in self.due:
@@ -35,13 +40,13 @@ class Schedule:
     def _is_forced(self, stage: Stage) -> bool:
         return self._asked_again(stage) or any(map(self.is_forced, stage.sources))
 
-    def _maker(self, stage: Stage) -> Stage:
-        """The stage whose job others must wait for, to read this one's files."""
+    def _builder(self, stage: Stage) -> Stage:
+        """The stage that is run to make this one current."""
         cheaper = self.is_due(stage) and not self.is_forced(stage) and stage.stand_in()
         return cheaper or stage
 
-    def survey(self, wanted: Iterable[Stage]) -> list[str]:
-        """Look at these stages and all that they stem from, and name the files that are stale.
+    def survey(self, wanted: Sequence[Stage]) -> list[Stage]:
+        """Look at these stages and all that they stem from, and name those whose files are stale.
 
         A missing file is not: it is built only if it is wanted, or a job that is due reads it.
         """
@@ -51,25 +56,56 @@ class Schedule:
                 self.is_due(stage)
                 waiting += stage.sources
         stale = [s for s, due in self.due.items() if due and any(Path(p).exists() for p in s.paths)]
-        return self.paths(stale)
+        waiting, needed = [*wanted, *stale], dict[Stage, None]()
+        while waiting:
+            if self.due[stage := waiting.pop()] and stage not in needed:
+                needed[stage] = None
+                waiting += stage.sources
+        self.needed = [*map(self.builder, needed)]
+        return stale
+
+    def form_batches(self, named: Collection[Stage], cores: int | None) -> None:
+        batches = form_batches(self.needed, named, cores)
+        self.batch_of = {member: batch for batch in batches for member in batch.members}
+
+    @property
+    def batches(self) -> dict[str, Batch]:
+        return {batch.target: batch for batch in dict.fromkeys(self.batch_of.values())}
 
     def paths(self, needed: Iterable[Stage]) -> list[str]:
         """What a job must wait for, to read these stages' files."""
-        due = (self.maker(stage) for stage in needed if self.is_due(stage))
-        return list(dict.fromkeys(path for stage in due for path in stage.paths))
+        due = (self.builder(stage) for stage in needed if self.is_due(stage))
+        jobs = dict.fromkeys(self.batch_of.get(stage, stage) for stage in due)
+        return [path for job in jobs for path in job.paths]
 
     def begin(self) -> None:
         for stage in [stage for stage, due in self.due.items() if due]:
-            for path in stage.paths if self.maker(stage) is stage else ():
+            for path in stage.paths if self.builder(stage) is stage else ():
                 receipts.withdraw(path)
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path, is_displayed: bool = False) -> None:
         """Jobs plan from this, so that an edit of the config cannot reach into a run."""
-        config = self.grid.config.model_dump(mode="json", exclude_defaults=True)
-        stamps.write_text(path, json.dumps({"config": config, "contents": self.grid.contents}))
+        plan = {
+            "config": self.grid.config.model_dump(mode="json", exclude_unset=True),
+            "contents": self.grid.contents,
+            "batches": {
+                name: [s.target for s in own.members] for name, own in self.batches.items()
+            },
+            "forced": [stage.target for stage in self.batch_of if self.is_forced(stage)],
+            "is_displayed": is_displayed,
+        }
+        stamps.write_text(path, json.dumps(plan))
 
 
-def grid_of_run(path: Path) -> Grid:
-    with stamps.reading(path):
-        saved = json.loads(path.read_bytes())
-    return Grid(Config.model_validate(saved["config"]), saved["contents"])
+class SavedPlan:
+    def __init__(self, path: Path) -> None:
+        with stamps.reading(path):
+            self._saved = saved = json.loads(path.read_bytes())
+        self.grid = Grid(Config.model_validate(saved["config"]), saved["contents"])
+        self.forced, self.is_displayed = set(saved["forced"]), bool(saved["is_displayed"])
+
+    def batch(self, target: str) -> Batch | None:
+        if target not in self._saved["batches"]:
+            return None
+        members = [targets.stage_of(self.grid, own) for own in self._saved["batches"][target]]
+        return Batch(Path(target).parent.name, Path(target).stem, members)

@@ -1,10 +1,11 @@
 """What the user reads: a few lines after a run."""
 
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from relprobe import cells
+from relprobe import cells, stamps
 from relprobe.errors import FAILED, FINISHED
 
 _MOST = 10
@@ -38,12 +39,18 @@ def failures(since: float) -> str:
     )
 
 
-def findings(targets: Iterable[str], studies: Iterable[str]) -> str:
-    """The summary of each study that was asked for, and the values of each cell."""
+def findings(targets: Iterable[str], studies: Iterable[str], shown: Collection[str] = ()) -> str:
+    """The summary of each study that was asked for, and the values of each cell.
+
+    Warnings that have been `shown` are left out.
+    """
     lines = []
     for target in sorted(targets)[:_MOST]:
         if target in studies:
-            lines.append(Path(cells.SUMMARY.format(study=target)).read_text("utf-8"))
+            summary = Path(cells.SUMMARY.format(study=target)).read_text("utf-8").split("\n")
+            lines += [line for line in summary if line.strip() not in shown]
+        elif re.fullmatch(r"results/labels/[^/]+\.parquet", target):
+            lines.append(stamps.read_stamp(target)["provenance"]["summary"])
         elif target.startswith("results/cells/") and target.endswith(".json"):
             cell = json.loads(Path(target).read_bytes())
             values = [

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from relprobe.arrays import Array, log_softmax
-from relprobe.lm.batch import Batch, distinct_windows, in_batches, progress, shared_length
+from relprobe.lm.batch import Batch, distinct_windows, in_batches, shared_length
 from relprobe.lm.model import LanguageModel
 from relprobe.lm.prompt import Prompter
+from relprobe.progress import progress
 
 _PASS_COST = 64  # What one more forward pass costs, in tokens.
 
@@ -21,7 +22,7 @@ class Edit(NamedTuple):
     """A change to the residual stream at one layer, within a span of each prompt."""
 
     layer: int
-    spans: Sequence[range]
+    spans: Sequence[Sequence[int]]
     change: Callable[[Array, Array], Array]
     """From a float32 stream, tokens × width, and each token's prompt, to a new one."""
 
@@ -38,97 +39,122 @@ class Edit(NamedTuple):
         return stream
 
 
-class Scorer:
-    """Scores answers of any number of tokens.
+class _Answers:
+    """A set of answers of any number of tokens. An answer's *stem* is all but its last token."""
 
-    An answer's *stem* is all but its last token. A prompt is run once for each distinct stem, so
-    once in all where first tokens are scored, whose stem is empty.
-    """
-
-    def __init__(self, model: LanguageModel, answers: list[list[int]]) -> None:
-        self.model, self.answers = model, answers
-        self.longest = max(map(len, answers))
-        self._tokens = sorted({token for answer in answers for token in answer})
+    def __init__(self, answers: list[list[int]]) -> None:
+        self.answers = answers
         members: dict[tuple[int, ...], list[int]] = {}
         for index, answer in enumerate(answers):
             members.setdefault(tuple(answer[:-1]), []).append(index)
-        self._stems, self._members = [list(stem) for stem in members], list(members.values())
+        self.stems, self.members = [list(stem) for stem in members], list(members.values())
         # "New York" is a case of "New", so its probability must not count twice in the mass.
         whole = set(map(tuple, answers))
-        self._outermost = [
+        self.outermost = [
             not any(tuple(answer[:n]) in whole for n in range(1, len(answer))) for answer in answers
         ]
+
+
+_Run = tuple[int, _Answers, int]
+"""A prompt, its answers, and one of their stems."""
+
+
+class Scorer:
+    """A prompt is run once for each distinct stem: once in all where first tokens are scored."""
+
+    def __init__(self, model: LanguageModel, answers: list[list[int]]) -> None:
+        self.model, self.answers, self._usual = model, answers, _Answers(answers)
+        self.next_token: Callable[[Tensor], object] | None = None
+        """If set, it is shown the log-probabilities of all tokens after each prompt."""
 
     def __call__(
         self,
         prompts: Sequence[list[int]],
         edit: Edit | None = None,
         done: Callable[[float], object] = lambda _: None,
+        own: Sequence[list[list[int]]] = (),
     ) -> tuple[Array, Array]:
-        """The reference distribution, prompts × answers, and the label mass."""
-        scores = np.empty((len(prompts), len(self.answers)))
-        for together in self._together(prompts, edit):
-            runs = [(prompt, stem) for prompt in together for stem in range(len(self._stems))]
-            rows = [prompts[prompt] + self._stems[stem] for prompt, stem in runs]
+        """The reference distribution, prompts × answers, and the label mass.
+
+        `own` gives each prompt answers of its own.
+        """
+        sets = [*map(_Answers, own)] or [self._usual] * len(prompts)
+        scores = np.empty((len(prompts), len(sets[0].answers)))
+        for together in self._together(prompts, len(sets[0].stems), edit):
+            runs = [(p, sets[p], stem) for p in together for stem in range(len(sets[p].stems))]
+            rows = [prompts[prompt] + answers.stems[stem] for prompt, answers, stem in runs]
             # The prefix ends before any position that is read or edited.
             share = min(len(prompts[prompt]) - 1 for prompt in together)
-            share = min(share, *(edit.spans[p].start if edit else sys.maxsize for p in together))
-            budget = self.model.batch_tokens // (4 if self.longest > 1 else 1)
+            share = min(share, *(edit.spans[p][0] if edit else sys.maxsize for p in together))
+            has_stems = any(answers.stems[stem] for _, answers, stem in runs)
+            budget = self.model.batch_tokens // (4 if has_stems else 1)
             work = partial(self._score, runs, edit)
             for chosen, values in in_batches(self.model, rows, work, share, budget):
-                for (prompt, stem), row in zip((runs[i] for i in chosen), values, strict=True):
-                    scores[prompt, self._members[stem]] = row[self._members[stem]]
-                done(sum(runs[i][1] == 0 for i in chosen))
-        mass = np.exp(scores[:, self._outermost]).sum(axis=1)
+                for (prompt, answers, stem), row in zip(
+                    (runs[i] for i in chosen), values, strict=True
+                ):
+                    scores[prompt, answers.members[stem]] = row[answers.members[stem]]
+                done(sum(runs[i][2] == 0 for i in chosen))
+        mass = (np.exp(scores) * [answers.outermost for answers in sets]).sum(axis=1)
         return np.exp(log_softmax(scores)), np.minimum(mass, 1)
 
-    def _together(self, prompts: Sequence[list[int]], edit: Edit | None) -> Iterator[range]:
+    @staticmethod
+    def _together(prompts: Sequence[list[int]], stems: int, edit: Edit | None) -> Iterator[range]:
         """All prompts at once or, where many stems would repeat each, one prompt as the prefix."""
         own = sum(map(len, prompts)) / len(prompts) - shared_length(prompts)
-        if edit or (len(self._stems) - 1) * own < 4 * _PASS_COST:
+        if edit or (stems - 1) * own < 4 * _PASS_COST:
             yield range(len(prompts))
         else:
             yield from (range(prompt, prompt + 1) for prompt in range(len(prompts)))
 
-    def _score(self, runs: list[tuple[int, int]], edit: Edit | None, batch: Batch) -> Tensor:
-        prompts, stems = zip(*(runs[row] for row in batch.rows), strict=True)
-        reach = max(len(self._stems[stem]) for stem in stems) + 1
+    def _score(self, runs: list[_Run], edit: Edit | None, batch: Batch) -> Tensor:
+        alike: dict[tuple[_Answers, int], list[int]] = {}
+        for row, run in enumerate(batch.rows):
+            alike.setdefault(runs[run][1:], []).append(row)
+        reach = max(len(answers.stems[stem]) for answers, stem in alike) + 1
         positions = (batch.last + torch.arange(1 - reach, 1, device=batch.last.device)).clamp(min=0)
-        taps = {edit.layer: partial(edit.tap, list(prompts), batch.start)} if edit else {}
+        prompts, sets = [runs[run][0] for run in batch.rows], {answers for answers, _ in alike}
+        taps = {edit.layer: partial(edit.tap, prompts, batch.start)} if edit else {}
+        exact = sorted({token for own in sets for answer in own.answers for token in answer})
         with self.model.tapped(taps):
-            logits = self.model.logits(batch.ids, positions, batch.prefix, self._tokens)
+            logits = self.model.logits(batch.ids, positions, batch.prefix, exact)
         log_probs = logits.log_softmax(dim=-1)
-
-        scores = log_probs.new_zeros(len(stems), len(self.answers))
-        for stem in set(stems):
-            rows = torch.tensor([row for row, own in enumerate(stems) if own == stem])[:, None]
-            members = self._members[stem]
-            tokens = torch.tensor([self.answers[member] for member in members])
+        scores = log_probs.new_zeros(len(prompts), len(runs[0][1].answers))
+        for (answers, stem), own in alike.items():
+            rows, members = torch.tensor(own)[:, None], answers.members[stem]
+            tokens = torch.tensor([answers.answers[member] for member in members])
             steps = torch.arange(reach - tokens.shape[1], reach)
             scores[rows, members] = log_probs[rows[..., None], steps, tokens].sum(dim=-1)
+            if self.next_token and stem == 0:
+                self.next_token(log_probs[own, reach - tokens.shape[1]])
         return scores
 
 
 def answers(
-    model: LanguageModel, prompter: Prompter, texts: Sequence[str], title: str | None = None
+    model: LanguageModel,
+    prompter: Prompter,
+    texts: Sequence[str],
+    title: str | None = None,
+    next_token: Callable[[Tensor], object] | None = None,
 ) -> tuple[Array, Array]:
     """The reference distribution, texts × answers, and the label mass, in float32."""
     scorer = Scorer(model, prompter.answers)
-    probs = np.empty((len(texts), len(prompter.answers)), np.float32)
+    scorer.next_token = next_token
+    probs = np.empty((len(texts), len(prompter.labels)), np.float32)
     mass = np.empty(len(texts), np.float32)
+
+    def length(text: str) -> int:
+        return longest_row(prompter, text)
+
     with progress(title, len(set(texts))) as bar:
-        for prompts, places in distinct_windows(model, texts, prompter.encode, scorer.longest - 1):
-            for rows, *found in zip(places, *scorer(prompts, done=bar.update), strict=True):
+        for window, places in distinct_windows(model, texts, length):
+            own = [*map(prompter.answers_of, window)] if prompter.answers_vary else []
+            scored = scorer([*map(prompter.encode, window)], None, bar.update, own)
+            for rows, *found in zip(places, *scored, strict=True):
                 probs[rows], mass[rows] = found
     return probs, mass
 
 
-def favourites(model: LanguageModel, prompts: Sequence[list[int]], most: int) -> dict[str, float]:
-    """The tokens that the model would say next, with their mean probabilities."""
-
-    def work(batch: Batch) -> Tensor:
-        return model.logits(batch.ids, batch.last, batch.prefix).softmax(dim=-1)[:, 0]
-
-    probs = np.vstack([found for _, found in in_batches(model, prompts, work)]).mean(axis=0)
-    top = np.argsort(-probs)[:most].tolist()
-    return dict(zip(model.tokens.show(top), probs[top].tolist(), strict=True))
+def longest_row(prompter: Prompter, text: str) -> int:
+    """The most tokens that the model must read at once to answer about this context."""
+    return len(prompter.encode(text)) + max(map(len, prompter.answers_of(text))) - 1

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from relprobe.arrays import Array
 from relprobe.errors import InputError, listing
@@ -105,20 +104,17 @@ def finite(values: Tensor) -> Array:
 
 
 def distinct_windows(
-    model: LanguageModel,
-    texts: Sequence[str],
-    encode: Callable[[str], list[int]],
-    spare: int = 0,
-) -> Iterator[tuple[list[list[int]], list[list[int]]]]:
-    """The distinct texts' tokens, a window at a time, with the rows at which each text stands.
+    model: LanguageModel, texts: Sequence[str], length: Callable[[str], int]
+) -> Iterator[tuple[list[str], list[list[int]]]]:
+    """The distinct texts, a window at a time, with the rows at which each stands.
 
-    `spare` tokens must still fit after each. All texts are checked before the first is yielded.
+    `length` counts a text's tokens. All texts are checked before the first is yielded.
     """
     places: dict[str, list[int]] = {}
     for row, text in enumerate(texts):
         places.setdefault(text, []).append(row)
-    distinct, room = sorted(places, key=len), (model.window or sys.maxsize) - spare
-    lengths = [len(encode(text)) for text in distinct]
+    distinct, room = sorted(places, key=len), model.window or sys.maxsize
+    lengths = [*map(length, distinct)]
     for problem, is_bad in (
         ("have no tokens; remove them", lambda length: length == 0),
         (f"exceed the model's window of {model.window} tokens; lower `max_chars`", room.__lt__),
@@ -128,10 +124,4 @@ def distinct_windows(
             raise InputError(f"{count:,} contexts {problem}: {listing(shown, 3)}.")
     for start in range(0, len(distinct), WINDOW_ROWS):
         window = distinct[start : start + WINDOW_ROWS]
-        yield [encode(text) for text in window], [places[text] for text in window]
-
-
-def progress(title: str | None, total: int, unit: str = "row") -> Any:
-    """A bar on a terminal, a line now and then in a log, and nothing without a title."""
-    interval = 0.5 if sys.stderr.isatty() else 30
-    return tqdm(desc=title, total=total, unit=unit, mininterval=interval, disable=title is None)
+        yield window, [places[text] for text in window]

@@ -8,14 +8,12 @@ from typing import Any
 
 from jinja2 import TemplateError
 
+from relprobe.context import Turn
 from relprobe.errors import InputError
 
 # Templates that write today's date into the prompt get the one that Llama-3.1's defaults to.
 _DATE = datetime(2024, 7, 26)
 _ASKED, _REPLY = "\ufdd3", "\ufdd4"  # Unicode reserves these for a program's internal use.
-
-Turn = tuple[str, str]
-"""A role and its message."""
 
 
 class Chat:
@@ -33,6 +31,14 @@ class Chat:
         """A template without one raises an error, or leaves the message out."""
         try:
             return _ASKED in self.render([("system", _ASKED), ("user", "A text.")])
+        except InputError:
+            return False
+
+    @cached_property
+    def lets_a_user_go_on(self) -> bool:
+        """Some templates insist that the roles alternate."""
+        try:
+            return _ASKED in self.render([("user", _ASKED), ("user", "A text.")])
         except InputError:
             return False
 

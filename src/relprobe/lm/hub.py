@@ -8,6 +8,7 @@ from typing import Any
 from huggingface_hub import errors, snapshot_download
 
 from relprobe.errors import InputError
+from relprobe.progress import bar_class
 
 DESCRIPTION = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
 _OTHER_FORMATS = ["*/*", "consolidated*"]  # Llama's `original/` holds all its weights again.
@@ -23,6 +24,7 @@ def snapshot(source: str, revision: str | None, patterns: list[str], **options: 
             revision=revision,
             allow_patterns=patterns,
             ignore_patterns=_OTHER_FORMATS,
+            tqdm_class=bar_class(source),
             **options,
         )
     except errors.GatedRepoError:
@@ -64,3 +66,8 @@ def folder_of(source: str, commit: str | None) -> Path:
     with suppress(InputError):
         return download(source, commit, local_files_only=True)
     return download(source, commit)
+
+
+def fetch(source: str, revision: str | None) -> str | None:
+    """Fill the cache, and give the commit. A folder has none."""
+    return None if Path(source).expanduser().is_dir() else download(source, revision).name

@@ -17,12 +17,14 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from relprobe.arrays import Array
+from relprobe.context import contexts_of
 from relprobe.errors import InputError
-from relprobe.lm.batch import distinct_windows, finite, halving, progress
+from relprobe.lm.batch import distinct_windows, finite, halving
 from relprobe.lm.devices import exact_products
 from relprobe.lm.model import LanguageModel
 from relprobe.lm.prompt import Prompter
 from relprobe.lm.readout import head_for
+from relprobe.progress import progress
 
 
 def sampled_expansion(
@@ -35,14 +37,16 @@ def sampled_expansion(
     title: str | None = None,
 ) -> dict[str, Array]:
     """All that LRE needs of the model: W and b from some training contexts, and the head."""
-    train = contexts.filter(split="train").unique("text", keep="first", maintain_order=True)
+    shown = [example.context for example in prompter.paraphrase.examples]
+    train = contexts.filter(~pl.col("text").is_in(shown), split="train")
+    train = train.unique("text", keep="first", maintain_order=True)
     if samples > len(train):
         raise InputError(
             f"`samples` is {samples}, but there are {len(train)} distinct training texts."
         )
     chosen = train[np.sort(np.random.default_rng(seed).permutation(len(train))[:samples])]
-    arrays = head_for(model, prompter, contexts["text"]).arrays()
-    maps, offsets = expansion(model, prompter, chosen["text"].to_list(), layers, title)
+    arrays = head_for(model, prompter, contexts_of(contexts)).arrays()
+    maps, offsets = expansion(model, prompter, contexts_of(chosen), layers, title)
     for layer, jacobian, offset in zip(layers, maps, offsets, strict=True):
         arrays |= {f"jacobian_{layer}": jacobian, f"offset_{layer}": offset}
     return arrays | {"sample_ids": chosen["id"].to_numpy()}
@@ -56,13 +60,14 @@ def expansion(
     title: str | None = None,
 ) -> tuple[Array, Array]:
     """W = mean ∂z/∂h, layers × width × width, and b = mean (z − ∂z/∂h · h), layers × width."""
-    next(distinct_windows(model, texts, prompter.encode))  # It refuses texts that are too long.
+    # This refuses texts that are too long.
+    next(distinct_windows(model, texts, lambda text: len(prompter.encode(text))))
     jacobians = np.zeros((len(layers), model.width, model.width), np.float32)
     offsets = np.zeros((len(layers), model.width), np.float32)
     budget = model.batch_tokens
     with progress(title, len(texts), "context") as bar:
         for text in texts:
-            prompt, position = prompter.encode(text), len(model.tokens.alone(text)) - 1
+            prompt, position = prompter.encode(text), prompter.positions(text)[-1]
             # For the backward pass each copy keeps every block's inputs at its own tokens, and
             # the keys and values of all tokens.
             cached = position if model.shares_prefixes else 0

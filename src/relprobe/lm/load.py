@@ -1,9 +1,12 @@
 """Loading any causal model of transformers, or saying why it cannot be probed."""
 
+import copy
 import json
 import logging
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -101,6 +104,28 @@ def _options(config: Any, precision: str, device: str | dict[str, str]) -> dict[
     return options
 
 
+def _shallow(config: Any, depth: int) -> Any:
+    """The config of the first blocks alone, if they are then built exactly as in the whole."""
+    cut = copy.deepcopy(config)
+    text, depth = cut.get_text_config(), max(depth, 1)
+    for name, value in list(vars(text).items()):
+        if isinstance(value, list) and len(value) == text.num_hidden_layers and "layer" in name:
+            setattr(text, name, value[:depth])
+    text.num_hidden_layers = depth
+
+    def settings(config: Any) -> set[tuple[str, str, object]]:
+        with torch.device("meta"):
+            network = transformers.AutoModelForCausalLM.from_config(copy.deepcopy(config))
+        return {
+            (place, name, value)
+            for place, module in network.named_modules()
+            for name, value in [*vars(module).items(), ("type", type(module).__name__)]
+            if isinstance(value, int | float | str)
+        }
+
+    return cut if settings(cut) <= settings(config) else config
+
+
 def load_model(
     folder: Path,
     tokens: Tokens,
@@ -108,23 +133,38 @@ def load_model(
     batch_tokens: int | None = None,
     device: str | dict[str, str] | None = None,
     adapter: Path | None = None,
+    weights_seed: int | None = None,
+    depth: int | None = None,
 ) -> LanguageModel:
-    """The model, on the GPUs if there are any and no `device` or map of devices is given."""
+    """The model, on the GPUs if there are any and no `device` or map of devices is given.
+
+    With a `weights_seed` its weights are random. With a `depth` later blocks may be left unloaded,
+    and its logits mean nothing.
+    """
     transformers.logging.disable_progress_bar()
     config = _config(folder, folder)
     if not isinstance(device, dict):
         device = devices.choose(device or "auto", precision in QUANTISED)
     try:
-        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
-            folder,
-            output_loading_info=True,
-            trust_remote_code=False,
-            **_options(config, precision, device),
-        )
+        options = _options(config, precision, device) | {"output_loading_info": True}
+        if weights_seed is None:
+            config = _shallow(config, depth) if depth is not None and not adapter else config
+            loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
+                folder, config=config, trust_remote_code=False, **options
+            )
+        else:
+            with torch.random.fork_rng([]):
+                torch.default_generator.manual_seed(weights_seed)
+                fresh = transformers.AutoModelForCausalLM.from_config(
+                    config, dtype=options["dtype"]
+                )
+            loaded = type(fresh).from_pretrained(
+                None, config=fresh.config, state_dict=fresh.state_dict(), **options
+            )
         network, report = loaded
         if missing := sorted(report["missing_keys"]):
             raise InputError(f"it lacks weights, which would be random: {listing(missing, 3)}.")
-        network = with_adapter(network, adapter) if adapter else network
+        network = with_adapter(network, adapter) if adapter and weights_seed is None else network
     except (MemoryError, torch.OutOfMemoryError):
         raise
     except InputError as error:
@@ -158,13 +198,29 @@ class Checkpoint:
         batch_tokens: int | None = None,
         device: str | None = None,
         base: tuple[str, str | None] | None = None,
+        weights_seed: int | None = None,
     ) -> None:
         own = hub.folder_of(source, commit)
         base = base or adapter_base(own)
         self._folder, self._adapter = hub.folder_of(*base) if base else own, own if base else None
-        self._options = precision, batch_tokens, device
+        self.folder = own
+        self._options = precision, batch_tokens, device, self._adapter, weights_seed
+        self.memory: dict[Any, Any] = {}
+        self._shallow: LanguageModel | None = None
         self.tokens = load_tokens(own if any(own.glob("tokenizer*")) else self._folder)
 
     @cached_property
     def model(self) -> LanguageModel:
-        return load_model(self._folder, self.tokens, *self._options, self._adapter)
+        return load_model(self._folder, self.tokens, *self._options)
+
+    @contextmanager
+    def use(self, layer: int | None = None) -> Iterator[LanguageModel]:
+        """With a `layer`, the model serves only for representations up to it."""
+        yield self.model if layer is None else self._upto(layer)
+
+    def _upto(self, layer: int) -> LanguageModel:
+        if "model" in vars(self):
+            return self.model
+        if not self._shallow or self._shallow.depth < layer:
+            self._shallow = load_model(self._folder, self.tokens, *self._options, depth=layer)
+        return self._shallow

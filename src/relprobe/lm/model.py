@@ -26,8 +26,8 @@ Tap = Callable[[Tensor], Tensor | None]
 _SAMPLE = "The quick brown fox jumps over the lazy dog, and then it sleeps."
 _WINDOW_KEYS = ("max_position_embeddings", "max_seq_len", "max_target_positions")
 # Relative errors that rounding explains: where only later tokens differ, and where shapes do.
-_SAME_SHAPE = {"float32": 1e-5, "bfloat16": 0.02, "nf4": 0.02, "int8": 0.3}
-OTHER_SHAPE = {"float32": 1e-3, "bfloat16": 0.2, "nf4": 0.2, "int8": 0.3}
+_SAME_SHAPE = {"float32": 1e-5, "float16": 0.02, "bfloat16": 0.02, "nf4": 0.02, "int8": 0.3}
+OTHER_SHAPE = {"float32": 1e-3, "float16": 0.2, "bfloat16": 0.2, "nf4": 0.2, "int8": 0.3}
 
 
 class _Enough(Exception):
@@ -56,7 +56,8 @@ class LanguageModel:
         self._cache_name = next((n for n in ("cache", "past_key_values") if n in takes), None)
         self._sample = (tokens.alone(_SAMPLE) * 8)[:8]
         self._head_rows = lru_cache(1)(self.head_rows)
-        self._check_causal()
+        self.witness = self._check_causal()
+        """The last layer's stream for a fixed text, which changes when the model does."""
 
     @property
     def window(self) -> int | None:
@@ -105,12 +106,12 @@ class LanguageModel:
             yield
 
     def run_blocks(self, ids: Tensor, taps: Mapping[int, Tap], prefix: Any = None) -> None:
-        """A pass for the taps alone. It ends before the final norm and the head."""
+        """A pass for the taps alone. It ends at the deepest of them."""
 
         def stop(_: Tensor) -> None:
             raise _Enough
 
-        with self.tapped(taps), self.tapped({self.depth: stop}), suppress(_Enough):
+        with self.tapped(taps), self.tapped({max(taps): stop}), suppress(_Enough):
             self._call(ids, prefix)
 
     def logits(
@@ -180,7 +181,7 @@ class LanguageModel:
         raise InputError(f"it has no list of {self.depth} blocks to read the layers from.")
 
     @torch.no_grad()
-    def _check_causal(self) -> None:
+    def _check_causal(self) -> Tensor:
         seen: list[Tensor] = []
         ids = self.padded([self._sample, self._sample[:2]])
         self.run_blocks(ids, dict.fromkeys(range(self.depth + 1), seen.append))
@@ -188,6 +189,7 @@ class LanguageModel:
             raise InputError("its blocks do not pass on one residual stream, once each.")
         if relative_error(seen[-1][1, 1], seen[-1][0, 1]) > _SAME_SHAPE[self.precision]:
             raise InputError("it is not causal: a token's representation depends on later tokens.")
+        return seen[-1]
 
 
 def at_positions(stream: Tensor, positions: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from relprobe.lm.devices import exact_products
 from relprobe.lm.model import LanguageModel, relative_error
 from relprobe.lm.prompt import Prompter
 
-_TOLERANCE = {"float32": 1e-4, "bfloat16": 0.05, "nf4": 0.05, "int8": 0.05}
+_TOLERANCE = {"float32": 1e-4, "float16": 0.05, "bfloat16": 0.05, "nf4": 0.05, "int8": 0.05}
 
 
 def head_for(model: LanguageModel, prompter: Prompter, texts: Iterable[str]) -> Head:

@@ -3,10 +3,12 @@
 import copy
 import json
 import re
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from tokenizers import Tokenizer
+
+from relprobe.lm.chat import Chat
 
 # Unicode reserves these two for a program's internal use.
 _OPEN, _CLOSE = "\ufdd0", "\ufdd1"
@@ -54,6 +56,10 @@ class Tokens:
         leading = [*sample["special_tokens_mask"], 0].index(0)
         self.lead: list[int] = sample["input_ids"][:leading]
         """What the tokenizer puts before a text. What it puts after, such as EOS, is left out."""
+
+    @cached_property
+    def chat(self) -> Chat | None:
+        return Chat(self.tokenizer) if self.tokenizer.chat_template else None
 
     def escape(self, text: str) -> str:
         return self._control.sub(lambda match: self._alias[match[0]], text)

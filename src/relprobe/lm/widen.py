@@ -33,7 +33,7 @@ def _wide(value: Any) -> Any:
     return value.float() if _is_narrow(value) else value
 
 
-class _Widening(TorchFunctionMode):
+class Widening(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func not in _PRODUCTS or not args or not _is_narrow(args[0]):
@@ -45,7 +45,7 @@ class _Widening(TorchFunctionMode):
 def widened(forward: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(forward)
     def run(*args: Any, **kwargs: Any) -> Any:
-        with _Widening():
+        with Widening():
             return forward(*args, **kwargs)
 
     return run

@@ -3,8 +3,8 @@
 from typing import Any
 
 from relprobe import interventions, plugins, probes
-from relprobe.config import Dataset, Intervention, Method, Paraphrase, validated
-from relprobe.errors import InputError, suggest
+from relprobe.config import Dataset, Intervention, Method, Paraphrase, Representation, validated
+from relprobe.errors import InputError, Mistakes, suggest
 
 
 def intervention_schemas() -> dict[str, type[Intervention]]:
@@ -28,15 +28,65 @@ def settings(name: str, entry: dict[str, Any]) -> Method:
     if entry["kind"] not in kinds():
         kind = str(entry["kind"])
         raise InputError(f"methods.{name}.kind: `{kind}` is unknown. {suggest(kind, kinds())}")
-    return validated(schema(entry["kind"]), entry, "methods", name)
+    method = validated(schema(entry["kind"]), entry, "methods", name)
+    needs = set(method.needs)
+    if method.reads != "last" and ("activations" not in needs or needs & {"jacobians", "model"}):
+        raise InputError(
+            f"methods.{name}.reads: `{method.kind}` cannot read another representation."
+        )
+    return method
 
 
-def obstacle(method: Method, dataset: Dataset, paraphrase: Paraphrase) -> str | None:
-    """Why the method cannot run on this data set and paraphrase, if it cannot."""
-    if "labels" in method.needs and not dataset.label:
+def check_methods(config: dict[str, Any], mistakes: Mistakes) -> None:
+    """For `load_config`."""
+    for name, entry in config["methods"].items():
+        with mistakes:
+            settings(str(name), entry)
+
+
+def obstacle(
+    method: Method,
+    dataset: Dataset,
+    paraphrase: Paraphrase,
+    reads: Representation = Representation(),  # noqa: B008
+) -> str | None:
+    """Why the method cannot run on this data set, paraphrase and representation, if it cannot."""
+    needs = set(method.needs)
+    uses_head = bool(needs & {"jacobians", "finals"})
+    if "labels" in needs and not dataset.label:
         return "it needs a data set with a `label`"
-    if "jacobians" in method.needs and not paraphrase.starts_with_context:
-        return "it needs a plain paraphrase whose `template` starts with {context}"
-    if {"jacobians", "finals"} & set(method.needs) and paraphrase.scoring != "first":
+    if paraphrase.source == "labels" and (uses_head or "model" in needs):
+        return "it needs a prompt, and `from: labels` has none"
+    if "jacobians" in needs and (paraphrase.template is None or dataset.messages):
+        return "it needs a plain paraphrase, with a `template`, and no conversations"
+    if uses_head and paraphrase.scoring != "first":
         return "it predicts one token, so it cannot follow `scoring: sequence`"
+    if uses_head and paraphrase.answers_vary(dataset.named):
+        return "it needs the same answers for every row"
+    return unreadable(reads, dataset, paraphrase) if "activations" in needs else None
+
+
+def unreadable(
+    reads: Representation, dataset: Dataset, paraphrase: Paraphrase | None
+) -> str | None:
+    if reads.within == "prompt" and paraphrase and paraphrase.source == "labels":
+        return "it reads the prompt, and `from: labels` has none"
+    if reads.span not in (None, "context", *dataset.named):
+        return f"it reads the span `{reads.span}`, which is not among the data set's `fields`"
+    if reads.span not in (None, "context") and dataset.messages:
+        return "a conversation has no spans"
     return None
+
+
+def check_paraphrase(paraphrase: Paraphrase, dataset: Dataset, name: str) -> None:
+    if not dataset.label and (
+        paraphrase.answers is None or paraphrase.shots or paraphrase.source == "labels"
+    ):
+        key = "`shots`" if paraphrase.shots else "an answer that is taken from the labels"
+        raise InputError(f"{key} needs a `label` column, and datasets.{name} names none.")
+    if dataset.messages and (paraphrase.examples or paraphrase.shots):
+        raise InputError(f"worked examples cannot precede the conversations of `{name}`.")
+    used = [field for field in dataset.named if f"{{{field}}}" in paraphrase.wording]
+    for example in paraphrase.examples:
+        if lacking := [field for field in used if field not in example.fields]:
+            raise InputError(f"give each example a value for `{lacking[0]}`, under `fields`.")

@@ -5,9 +5,18 @@ from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 from relprobe.cells import MODEL, Cell, Question, middle_layer
-from relprobe.config import Config, Dataset, Layers, Method, Model, Paraphrase, Study
+from relprobe.config import (
+    Config,
+    Dataset,
+    Layers,
+    Method,
+    Model,
+    Paraphrase,
+    Representation,
+    Study,
+)
 from relprobe.contexts.locate import checksum
-from relprobe.errors import InputError, located, suggest
+from relprobe.errors import InputError, Mistakes, located, suggest
 from relprobe.plan import catalogue, sources
 
 VERDICT_METHODS = ("klrp", "random", "constant", "lexical")
@@ -22,10 +31,16 @@ def look_up(noun: str, name: str, defined: dict[str, Value]) -> Value:
     return defined[name]
 
 
+def null_for(reads: str) -> str:
+    """The name of the method that is `random` on this representation."""
+    return "random" if reads == "last" else f"random-{reads}"
+
+
 class Selection(NamedTuple):
     questions: list[Question]
     cells: list[Cell]
     controls: list[Cell]
+    """Those of the judged probe, of its null, and of `constant` and `lexical`."""
 
 
 class Grid:
@@ -35,12 +50,21 @@ class Grid:
         """The checksums of the data sets and models that have been looked at."""
         self.planned: dict[Any, Any] = {}
         """The stages that have been planned."""
-        self.methods = {name: catalogue.settings(name, e) for name, e in config.methods.items()}
+        nulls = {
+            null_for(name): {"kind": "random", "reads": name} for name in config.representations
+        }
+        entries = config.methods | {n: e for n, e in nulls.items() if n not in config.methods}
+        self.methods = {name: catalogue.settings(name, e) for name, e in entries.items()}
+        self.paraphrase = cache(self._paraphrase)
         self.shape = cache(self._shape)
         self.selection = cache(self._selection)
         for name in VERDICT_METHODS:
-            if self.methods[name].kind != name:
-                raise InputError(f"methods.{name}: verdicts need it to be of kind `{name}`.")
+            if (self.methods[name].kind, self.methods[name].reads) != (name, "last"):
+                raise InputError(
+                    f"methods.{name}: verdicts need it to be of kind `{name}`, and to read `last`."
+                )
+        if config.representations["last"].model_dump(exclude_defaults=True):
+            raise InputError("representations.last: that is the last token. Choose another name.")
 
     def model(self, name: str) -> Model:
         return look_up("model", name, self.config.models)
@@ -54,15 +78,19 @@ class Grid:
     def study(self, name: str) -> Study:
         return look_up("study", name, self.config.studies)
 
-    def paraphrase(self, question: Question) -> Paraphrase:
+    def _paraphrase(self, question: Question) -> Paraphrase:
         query = look_up("query", question.query, self.config.queries)
         paraphrase = look_up(f"{question.query} paraphrase", question.paraphrase, query)
-        if paraphrase.answers is None and not self.dataset(question.dataset).label:
-            raise InputError(
-                f"queries.{question.query}.{question.paraphrase}: `answers: labels` needs a "
-                f"`label` column, and datasets.{question.dataset} names none."
-            )
+        dataset = self.dataset(question.dataset)
+        with located(f"queries.{question.query}.{question.paraphrase}"):
+            catalogue.check_paraphrase(paraphrase, dataset, question.dataset)
         return paraphrase
+
+    def representation(self, name: str) -> Representation:
+        return look_up("representation", name, self.config.representations)
+
+    def reads(self, question: Question, method: Method) -> str:
+        return method.representation(self.paraphrase(question).starts_with_context)
 
     def checksums(self, dataset: str) -> list[str]:
         """Files count by their content, so touching one or moving `data_dir` reruns nothing."""
@@ -84,6 +112,19 @@ class Grid:
                 entry.source, entry.revision, content_of, MODEL.format(model=model)
             )
 
+    def check_study(self, name: str, mistakes: Mistakes) -> None:
+        """What only a look at its files and models shows, all at once."""
+        study = self.study(name)
+        for model in study.models:
+            with mistakes:
+                self.shape(model)
+        for dataset, queries in study.pairs.items():
+            with mistakes:
+                self.checksums(dataset)
+            for query, paraphrase in ((q, p) for q in queries for p in self.config.queries[q]):
+                with mistakes:
+                    self.paraphrase(Question(study.models[0], dataset, query, paraphrase))
+
     def check(self, cell: Cell) -> Method:
         """The cell's method, if the cell can be built."""
         question, method = cell.question, self.method(cell.method)
@@ -100,7 +141,10 @@ class Grid:
         return method
 
     def obstacle(self, question: Question, method: Method) -> str | None:
-        return catalogue.obstacle(method, self.dataset(question.dataset), self.paraphrase(question))
+        dataset, reads = self.dataset(question.dataset), self.reads(question, method)
+        return catalogue.obstacle(
+            method, dataset, self.paraphrase(question), self.representation(reads)
+        )
 
     def layers(self, model: str, layers: Layers) -> list[int]:
         depth = self.shape(model).depth
@@ -138,10 +182,25 @@ class Grid:
                 method: study.method_layers.get(method, study.layers) for method in self.methods
             }
             selected = [cell for method in study.methods for cell in cells(method, layers[method])]
-            controls = [
-                cell for method in VERDICT_METHODS for cell in cells(method, layers["klrp"])
-            ]
+            judged = self._judged(study.probe, questions)
+            controls = [cell for method in judged for cell in cells(method, layers[study.probe])]
         if not selected:
             reason = self.obstacle(questions[0], self.methods[study.methods[0]])
             raise InputError(f"studies.{name}: `{study.methods[0]}` can run nowhere: {reason}.")
         return Selection(questions, selected, controls)
+
+    def _judged(self, name: str, questions: list[Question]) -> list[str]:
+        """The probe of a study's verdicts, and its controls."""
+        probe, null = self.methods[name], null_for(self.methods[name].reads)
+        needs_more = set(probe.needs) - {"activations", "labels"}
+        if not (probe.is_linear and probe.validates) or probe.is_null or needs_more:
+            raise InputError(
+                f"`probe` is `{name}`, but verdicts need a linear probe that is chosen on "
+                "validation rows by KL: one of the kinds `klrp`, `labels` and `mass-mean`."
+            )
+        if (self.methods[null].kind, self.methods[null].reads) != ("random", probe.reads):
+            raise InputError(f"`{null}` must be of kind `random` and read `{probe.reads}`.")
+        for question in questions:
+            if reason := self.obstacle(question, probe):
+                raise InputError(f"its `probe` cannot run on {question}: {reason}.")
+        return [name, null, "constant", "lexical"]

@@ -1,4 +1,4 @@
-"""Ways to make one vector of a run of tokens: one module a kind, each with `pool`."""
+"""Ways to make one vector of some tokens: one module a kind, each with `pool`."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Protocol, cast
@@ -10,8 +10,8 @@ if TYPE_CHECKING:
 class Kind(Protocol):
     """What a module of this package provides."""
 
-    def pool(self, stream: "Tensor", starts: "Tensor", stops: "Tensor") -> "Tensor":
-        """From rows × positions × width, and each row's run of positions, to rows × width."""
+    def pool(self, stream: "Tensor", mask: "Tensor") -> "Tensor":
+        """From rows × positions × width, and the positions to read, to rows × width."""
 
 
 def kind(name: str) -> Kind:

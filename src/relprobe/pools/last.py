@@ -4,5 +4,6 @@ import torch
 from torch import Tensor
 
 
-def pool(stream: Tensor, starts: Tensor, stops: Tensor) -> Tensor:
-    return stream[torch.arange(len(stream), device=stream.device), stops - 1]
+def pool(stream: Tensor, mask: Tensor) -> Tensor:
+    rows, positions = (torch.arange(size, device=stream.device) for size in mask.shape)
+    return stream[rows, (mask * positions).amax(dim=1)]

@@ -7,13 +7,14 @@ import any library heavier than NumPy inside their functions.
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from importlib import import_module
-from typing import Any, Protocol, cast
+from typing import Any, Protocol, TypeVar, cast
 
 from relprobe import plugins
 from relprobe.arrays import Array
 from relprobe.config import Method
 
 Weights = dict[str, Array]
+Shared = TypeVar("Shared")
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,17 @@ class Training:
     """A PyTorch device to fit on, or `None` for NumPy."""
     extra: Weights = field(default_factory=dict)
     """The Jacobians or final representations, with the head, where the method `needs` them."""
+    refit: bool = True
+    """`False` where only the note `validation_kl` is wanted, so that a fit may stop early."""
+    memory: dict[str, Any] = field(default_factory=dict)
+    """Fits on the same rows may be given the same one, for `shared`."""
+
+    def shared(self, make: Callable[["Training"], Shared]) -> Shared:
+        """What `make` derives from the features alone, computed once for all fits on them."""
+        key = f"{make.__module__}.{make.__qualname__} on {self.device}"
+        if key not in self.memory or self.memory[key][0] is not self.features:
+            self.memory[key] = self.features, make(self)
+        return cast(Shared, self.memory[key][1])
 
 
 @dataclass(frozen=True)
@@ -45,7 +57,11 @@ class Fit:
 
 
 class Kind(Protocol):
-    """What a module of this package provides."""
+    """What a module of this package provides.
+
+    It may also have `fit_together`, which takes a list of each argument of `fit`, all on the same
+    features, and gives exactly what `fit` would give for each.
+    """
 
     Settings: type[Method]
 
@@ -56,8 +72,8 @@ class Kind(Protocol):
 
 
 def kinds() -> list[str]:
-    return plugins.names(__name__)
+    return [name.replace("_", "-") for name in plugins.names(__name__)]
 
 
 def kind(name: str) -> Kind:
-    return cast(Kind, import_module(f"{__name__}.{name}"))
+    return cast(Kind, import_module(f"{__name__}.{name.replace('-', '_')}"))

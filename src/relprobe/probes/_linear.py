@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from relprobe.arrays import Array, log_softmax
-from relprobe.probes import Weights
+from relprobe.probes import Training, Weights
+from relprobe.probes._design import Basis, basis_of
 
 _CHUNK = 256
 
@@ -33,6 +34,12 @@ def standardise(features: Array) -> tuple[Array, Scaling]:
     scale = np.divide(1, deviation, out=np.zeros_like(deviation), where=varies).astype(np.float32)
     centred *= scale
     return centred, Scaling(mean, scale)
+
+
+def prepared(training: Training) -> tuple[Basis, Scaling]:
+    """For `Training.shared`."""
+    features, scaling = standardise(training.features)
+    return basis_of(features, training.device), scaling
 
 
 def affine(weights: Weights, features: Array) -> Array:

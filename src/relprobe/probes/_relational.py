@@ -1,6 +1,8 @@
 """An affine map to the final representation, read through the model's own norm and head."""
 
-from relprobe.arrays import Array
+import numpy as np
+
+from relprobe.arrays import Array, log_softmax
 from relprobe.head import Head
 from relprobe.probes import Weights
 
@@ -12,4 +14,8 @@ def ranks(most: int) -> list[int]:
 
 def predict(weights: Weights, features: Array) -> Array:
     final = (features - weights["origin"]) @ weights["map"] + weights["offset"]
-    return Head.among(weights)(final)
+    log_probs = Head.among(weights)(final)
+    if "calibration_scale" not in weights:
+        return log_probs
+    scaled = weights["calibration_scale"] * log_probs + weights["calibration_bias"]
+    return np.asarray(log_softmax(scaled))

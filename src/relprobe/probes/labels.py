@@ -22,8 +22,9 @@ def fit(training: Training, settings: Settings) -> Fit:
     labels = training.labels[labelled]
     features = training.features if labelled.all() else training.features[labelled]
     targets = np.eye(training.probs.shape[1])[labels]
+    memory = training.memory if labelled.all() else {}
     own = replace(training, features=features, probs=targets, labels=labels, n_fit=n_fit)
-    return klrp.fit(own, settings)
+    return klrp.fit(replace(own, memory=memory), settings)
 
 
 predict = klrp.predict

@@ -8,8 +8,11 @@ from relprobe.arrays import Array, log_softmax
 from relprobe.config import Method
 from relprobe.config.values import Count
 from relprobe.probes import Fit, Training, Weights, klrp
-from relprobe.probes._solver import Design, fit_path
+from relprobe.probes._design import basis_of
+from relprobe.probes._path import fit_path
 
+# Rows have length 1, so the useful penalties are far smaller than on standardised features.
+PENALTIES = tuple(10 ** (exponent / 2) for exponent in range(2, -21, -1))
 _MAX_WEIGHTS = 10_000_000  # With very many answers, fewer n-grams keep the solver within memory.
 
 
@@ -17,6 +20,7 @@ class Settings(Method):
     """`klrp` on word 1- to 2-grams and character 1- to 4-grams, with no layer."""
 
     needs = ()
+    version = 2
     uses = (klrp.Settings,)
 
     max_ngrams: Count = 50_000
@@ -46,13 +50,14 @@ def fit(training: Training, settings: Settings) -> Fit:
     counts = _counts(training.features)
     texts_with = counts.getnnz(axis=0)
     most = min(settings.max_ngrams, _MAX_WEIGHTS // training.probs.shape[1])
-    ngrams = np.argsort(-texts_with, kind="stable")[: min(most, np.count_nonzero(texts_with))]
+    present = np.flatnonzero(texts_with)
+    ngrams = present[np.argsort(-texts_with[present], kind="stable")[:most]]
     rarity = 1 + np.log((1 + counts.shape[0]) / (1 + texts_with[ngrams]))
     weights = {"ngrams": ngrams, "rarity": rarity.astype(np.float32)}
 
     features = _weighted(counts, weights)
     mean = np.asarray(features.mean(axis=0), np.float64).ravel()
-    path = fit_path(Design(features, mean), training.probs, training.n_fit, rank=32)
+    path = fit_path(basis_of(features, rank=32), training, PENALTIES)
     weight, bias = path.parameters[:-1].astype(np.float32), path.parameters[-1]
     return Fit(weights | {"weight": weight, "bias": bias - mean @ weight}, path.notes)
 

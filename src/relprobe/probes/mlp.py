@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from relprobe.arrays import Array, log_softmax, to_device
+from relprobe.arrays import Array, log_softmax
 from relprobe.config import Method
 from relprobe.config.values import Count
 from relprobe.metrics import kl_rows
 from relprobe.probes import Fit, Training, Weights, _linear, klrp
-from relprobe.probes._solver import Design, fit_path
+from relprobe.probes._path import fit_path
 
 _PATIENCE = 20  # epochs
 
@@ -17,7 +17,8 @@ _PATIENCE = 20  # epochs
 class Settings(Method):
     """A small non-linear probe. Its gain over `klrp` is what linearity costs."""
 
-    uses_gpu = True
+    uses_gpu = validates = True
+    passes = 6_000
     uses = (klrp.Settings,)
 
     hidden: Count = 128
@@ -68,8 +69,7 @@ def _forward(weights: Weights, standardised: Array) -> Array:
 
 def fit(training: Training, settings: Settings) -> Fit:
     features, scaling = _linear.standardise(training.features)
-    n_fit, design = training.n_fit, Design(to_device(features, training.device))
-    path = fit_path(design, training.probs, n_fit, device=training.device)
+    n_fit, path = training.n_fit, fit_path(training.shared(_linear.prepared)[0], training, None)
 
     losses: list[float] = []
     for weights in _epochs(features[:n_fit], path.before_refit, training, settings):

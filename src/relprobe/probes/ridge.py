@@ -18,6 +18,8 @@ class Settings(Method):
     """The map that LRE estimates, fitted by ridge regression on standardised features."""
 
     needs = ("activations", "finals")
+    is_linear = validates = True
+    passes = 10_000
 
     penalty: Positive | None = None
     """λ in `mean ‖z − W f − b‖² + λ ‖W‖²`. If absent, it is chosen on validation rows by KL."""

@@ -1,6 +1,7 @@
-"""The weak property: a linear SVM of the model's likeliest answer."""
+"""The weak property: a linear SVM of the model's likeliest answer.
 
-import warnings
+The objective is that of scikit-learn's `LinearSVC`, solved for all answers at once.
+"""
 
 import numpy as np
 
@@ -9,50 +10,65 @@ from relprobe.arrays import Array
 from relprobe.config import Method
 from relprobe.config.values import Positive
 from relprobe.probes import Fit, Training, _linear
+from relprobe.probes._solver import dot, final_tolerance, minimise
 
-COSTS = (1e-3, 1e-2, 1e-1, 1.0)
+COSTS = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)
 _NEVER = -1e9  # the score of an answer that is the likeliest on no training row
+_SEARCH_TOLERANCE = 1e-3
 
 
 class Settings(Method):
     """A one-against-the-rest linear SVM on standardised features. It has no KL."""
 
+    version = 2
     has_kl = False
+    is_linear = True
 
     cost: Positive | None = None
     """scikit-learn's `C`. If absent, it is chosen on the validation rows by F1(LLM)."""
 
 
-def _train(
-    features: Array, answers: Array, k: int, cost: float, seed: int
-) -> tuple[Array, Array, bool]:
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.svm import LinearSVC
+class SquaredHinge:
+    penalises_bias = True  # as in liblinear
 
-    weight, bias = np.zeros((features.shape[1], k)), np.full(k, _NEVER)
-    seen = np.unique(answers)
-    bias[seen] = 0
-    if len(seen) == 1:
-        return weight, bias, True
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        svm = LinearSVC(C=cost, random_state=seed % 2**32).fit(features, answers)
-    scored = seen[1:] if len(seen) == 2 else seen  # Two classes share one decision function.
-    weight[:, scored], bias[scored] = svm.coef_.T, svm.intercept_
-    return weight, bias, bool(svm.n_iter_ < svm.max_iter)
+    def __init__(self, signs: Array) -> None:
+        self._signs = signs
+
+    def move_to(self, logits: Array) -> None:
+        self._shortfall = np.maximum(1 - self._signs * logits, 0)
+        self.residual = -2 * self._signs * self._shortfall
+
+    def value(self) -> float:
+        return dot(self._shortfall, self._shortfall) / len(self._signs)
+
+    def curvature(self) -> Array:
+        return np.diag(2 * (self._shortfall > 0).mean(axis=0) + 1 / len(self._signs))
+
+    def bend(self, moves: Array) -> float:
+        return 2 * dot(moves * (self._shortfall > 0), moves) / len(moves)
 
 
 def fit(training: Training, settings: Settings) -> Fit:
-    features, scaling = _linear.standardise(training.features)
-    answers, k, n_fit = training.probs.argmax(axis=1), training.probs.shape[1], training.n_fit
-
-    def validation_f1(cost: float) -> float:
-        weight, bias, _ = _train(features[:n_fit], answers[:n_fit], k, cost, training.seed)
-        predicted = (features[n_fit:] @ weight + bias).argmax(axis=1)
-        return metrics.value(metrics.macro_f1(answers[n_fit:], predicted), len(predicted))
-
-    cost = settings.cost or max(COSTS, key=validation_f1)
-    weight, bias, converged = _train(features, answers, k, cost, training.seed)
-    return Fit(scaling.raw(weight, bias), {"cost": cost, "converged": converged})
+    (design, shape, lift, _), scaling = training.shared(_linear.prepared)
+    n_fit, k = training.n_fit, training.probs.shape[1]
+    seen, answers = np.unique(training.probs.argmax(axis=1), return_inverse=True)
+    signs = 2.0 * (answers[:, None] == np.arange(len(seen))) - 1
+    start = current = np.zeros((design.matrix.shape[1] + 1, len(seen)))
+    cost, best = settings.cost or COSTS[0], -1.0
+    for candidate in () if settings.cost else COSTS:
+        loss, penalty = SquaredHinge(signs[:n_fit]), 1 / (candidate * n_fit)
+        current = minimise(design[:n_fit], loss, penalty, current, shape, _SEARCH_TOLERANCE)[0]
+        predicted = design[n_fit:].logits(current).argmax(axis=1)
+        f1 = metrics.value(metrics.macro_f1(answers[n_fit:], predicted), len(predicted))
+        if f1 > best:
+            start, cost, best = current, candidate, f1
+        elif f1 < best - 0.01:  # Past the best, a larger cost only fits more noise, more slowly.
+            break
+    loss, penalty = SquaredHinge(signs), 1 / (cost * len(signs))
+    solved = minimise(design, loss, penalty, start, shape, final_tolerance(design))
+    weight, bias = np.zeros((len(scaling.mean), k)), np.full(k, _NEVER)
+    weight[:, seen], bias[seen] = lift(solved.parameters[:-1]), solved.parameters[-1]
+    return Fit(scaling.raw(weight, bias), {"cost": cost, "converged": solved.converged})
 
 
 predict = _linear.predict

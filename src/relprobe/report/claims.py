@@ -25,6 +25,14 @@ def _pairs(results: Results, question: Question) -> Iterator[tuple[str, str, Cel
         yield f"{probe}, middle less early", "kl_explained", at(probe), at(probe, "early")
         yield f"{probe}, last less middle", "kl", at(probe, "last"), at(probe)
         yield f"{probe} less lre", "f1_llm", at(probe), at("lre")
+    yield "klrp less lre-calibrated", "kl_explained", at("klrp"), at("lre-calibrated")
+    for place in layers:
+        yield (
+            f"klrp-mean less klrp, {place}",
+            "kl_explained",
+            at("klrp-mean", place),
+            at("klrp", place),
+        )
     main = results.paraphrases(question.model, (question.dataset, question.query))[0]
     if main != question:
         for metric in ("f1_llm", "kl_explained"):
@@ -47,6 +55,12 @@ def claims(results: Results) -> pl.DataFrame:
                     question._asdict()
                     | {"claim": claim, "metric": metric}
                     | metrics.estimates({"difference": paired}, results.rows(question).test.groups)
+                    | {
+                        "converged": all(
+                            results.read(c.target).get("converged", True) for c in (first, second)
+                        )
+                    }
+                    | {"beta_at_cap": results.read(second.target).get("beta_at_cap", False)}
                     | {"target": first.target, "against": second.target}
                 )
     return frame(records) if records else pl.DataFrame(schema=dict.fromkeys(_COLUMNS, pl.String))

@@ -7,10 +7,12 @@ from collections.abc import Collection
 from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
+from relprobe import probes
 from relprobe.plan.catalogue import intervention_schemas
 
 PAPER_MODELS = ("llama-3.1-8b", "gemma-2-2b")
 
+_PROBES = tuple(probes.kinds())
 Source = Literal["cells", "controls", "verdicts", "transfer"]
 
 
@@ -23,6 +25,8 @@ class Exhibit(NamedTuple):
     reads: tuple[Source, ...] = ()
     """What it reads besides the study's metrics, contexts and answers."""
     arguments: tuple[Any, ...] = ()
+    unprinted: tuple[str, ...] = ()
+    """Columns of a table that only its CSV holds."""
 
     def make(self, results: Any) -> Any:
         module, _, name = self.maker.rpartition(".")
@@ -39,16 +43,28 @@ def _of_interventions(maker: str) -> dict[str, Exhibit]:
 
 
 TABLES = {
-    "table-1": Exhibit(
+    "verdicts": Exhibit(
+        "The verdicts, and the share of the KL that each predictor explains on held-out rows",
+        "tables.verdicts",
+        reads=("verdicts",),
+    ),
+    "model-against-labels": Exhibit(
         "The model against the labels, the majority baseline, and collapse",
         "tables.model_against_labels",
     ),
-    "table-2": Exhibit(
-        "Each method at the middle layer, or at the study's nearest", "tables.middle_layer"
+    "methods-at-middle-layer": Exhibit(
+        "Each method at the middle layer, or at the study's nearest",
+        "tables.middle_layer",
+        unprinted=("auroc_gt", "accuracy_gt", "calibration_error"),
     ),
-    "table-3": Exhibit("The data sets", "tables.datasets"),
-    "table-4": Exhibit(
-        "The queries, and their answers as each tokenizer gives them", "tables.queries"
+    "datasets": Exhibit("The data sets", "tables.datasets"),
+    "prompts": Exhibit(
+        "The prompts as the model read them, and the answers' tokens", "tables.queries"
+    ),
+    "transfer": Exhibit(
+        "Each linear probe, at its verdict's layer, on the questions that share its labels",
+        "tables.transfer",
+        reads=("transfer", "verdicts"),
     ),
     **_of_interventions("tables.intervention"),
     "claims": Exhibit(
@@ -62,22 +78,29 @@ TABLES = {
     ),
 }
 FIGURES = {
-    "figure-1": Exhibit(
-        "The probe's answers on the simplex, beside the model's",
+    "kl-explained-by-layer": Exhibit(
+        "The share of the KL that the probe and its controls explain, by layer",
+        "figures.verdicts.explained",
+        reads=("verdicts",),
+    ),
+    "probe-against-model": Exhibit(
+        "The probe's answers on the test rows, beside the model's",
         "figures.distributions.simplex",
         reads=("controls",),
     ),
-    "figure-2": Exhibit("F1(LLM) by layer, for each paraphrase", "figures.layers.paraphrases"),
-    "figure-3": Exhibit(
-        "F1(GT), F1(LLM) and KL by layer, for each method", "figures.layers.methods"
+    "paraphrases-by-layer": Exhibit(
+        "F1(LLM) by layer, for each paraphrase", "figures.layers.paraphrases", _PROBES
     ),
-    "figure-5": Exhibit("How peaked the model's answers are", "figures.distributions.peakedness"),
-    "appendix-svm": Exhibit("The SVM by layer", "figures.layers.svm", kinds=("svm",)),
-    "appendix-paraphrases": Exhibit(
-        "All metrics for all paraphrases", "figures.layers.all_paraphrases"
+    "methods-by-layer": Exhibit(
+        "F1(GT), F1(LLM) and KL by layer, for each method", "figures.layers.methods", _PROBES
+    ),
+    "peakedness": Exhibit("How peaked the model's answers are", "figures.distributions.peakedness"),
+    "svm-by-layer": Exhibit("The SVM by layer", "figures.layers.svm", kinds=("svm",)),
+    "all-metrics-by-layer": Exhibit(
+        "All metrics for all paraphrases", "figures.layers.all_paraphrases", _PROBES
     ),
     "transfer": Exhibit(
-        "KL explained when a probe is applied to another paraphrase or data set",
+        "KL explained and AUROC when a probe is applied to another paraphrase or data set",
         "figures.beyond.transfer",
         reads=("transfer", "verdicts"),
     ),
@@ -89,6 +112,23 @@ FIGURES = {
     ),
     **_of_interventions("figures.beyond.intervention"),
 }
+
+
+AS_IN_THE_PAPER = {
+    "table-1": "model-against-labels",
+    "table-2": "methods-at-middle-layer",
+    "table-3": "datasets",
+    "table-4": "prompts",
+    "figure-1": "probe-against-model",
+    "figure-2": "paraphrases-by-layer",
+    "figure-3": "methods-by-layer",
+    "figure-5": "peakedness",
+    "appendix-svm": "svm-by-layer",
+    "appendix-paraphrases": "all-metrics-by-layer",
+}
+"""Each of these is written under the paper's name too."""
+for _exhibits in (TABLES, FIGURES):
+    _exhibits |= {old: _exhibits[new] for old, new in AS_IN_THE_PAPER.items() if new in _exhibits}
 
 
 def of_study(models: Collection[str], kinds: Collection[str]) -> tuple[list[str], list[str]]:

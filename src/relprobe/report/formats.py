@@ -13,6 +13,19 @@ HEADINGS = {
     "majority_f1": "majority F1",
     "kl": "KL",
     "css": "CSS",
+    "n_wrong": "rows model wrong",
+    "n_test": "test rows",
+    "n_tested": "rows tested",
+    "auroc_llm": "AUROC(LLM)",
+    "auroc_gt": "AUROC(GT)",
+    "explained": "probe explains",
+    "planted_explained": "a linear relation",
+    "words_explained": "n-grams",
+    "label_explained": "the label",
+}
+_MARKS = {
+    ("converged", False): ("†", "The fit did not converge."),
+    ("beta_at_cap", True): ("‡", "LRE's β is at the top of its range."),
 }
 _LATEX_ROWS = 40  # A tabular cannot break across pages, so a long table is several.
 _FORMULA = r"^(\s*[=+\-@]|[\t\r'])"
@@ -26,20 +39,36 @@ class Table(NamedTuple):
     title: str
     rows: pl.DataFrame
     """All of it goes into the CSV. Print leaves out the targets, and folds the intervals in."""
+    unprinted: tuple[str, ...] = ()
 
     @property
     def columns(self) -> list[str]:
-        own = (c for c in self.rows.columns if c not in ("target", "against"))
+        left_out = "target", "against", *(column for column, _ in _MARKS), *self.unprinted
+        own = (c for c in self.rows.columns if c not in left_out)
         return [c for c in own if not c.endswith(("_low", "_high"))]
 
     def is_numeric(self, column: str) -> bool:
         return self.rows.schema[column].is_numeric()
 
     def cells(self, intervals: bool) -> list[list[str]]:
-        return [
-            [shown(row, column, intervals) for column in self.columns]
-            for row in self.rows.iter_rows(named=True)
-        ]
+        marked = next((c for c in ("method", "verdict", "claim") if c in self.columns), None)
+
+        def cell(row: dict[str, Any], column: str) -> str:
+            signs = (
+                f" {sign}" for (key, when), (sign, _) in _MARKS.items() if row.get(key) is when
+            )
+            return shown(row, column, intervals) + ("".join(signs) if column == marked else "")
+
+        return [[cell(row, c) for c in self.columns] for row in self.rows.iter_rows(named=True)]
+
+    @property
+    def footnote(self) -> str:
+        used = (
+            own
+            for (key, when), own in _MARKS.items()
+            if key in self.rows and when in self.rows[key].to_list()
+        )
+        return " ".join(map(" ".join, used))
 
 
 def _number(value: float) -> str:
@@ -59,15 +88,15 @@ def shown(row: dict[str, Any], column: str, intervals: bool = True) -> str:
     return _number(value)
 
 
-def as_csv(rows: pl.DataFrame) -> str:
+def as_csv(rows: pl.DataFrame, header: bool = True) -> str:
     """A text that a spreadsheet would take for a formula gets an apostrophe before it."""
     guarded = rows.with_columns(pl.col(pl.String).str.replace(_FORMULA, "'${1}"))
     # Where the list separator is a semicolon, a spreadsheet starts a cell at one, even in quotes.
     inner = pl.col(pl.String).str.replace_all(r"([;\t\n\r][^\S\t\n\r]*)([=+\-@])", "${1}'${2}")
-    return guarded.with_columns(inner).write_csv()
+    return guarded.with_columns(inner).write_csv(include_header=header)
 
 
-def _markdown(text: str) -> str:
+def markdown_text(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", text).replace("\n", r"\n")
 
 
@@ -77,11 +106,22 @@ def as_markdown(table: Table) -> str:
 
     numeric = [table.is_numeric(column) for column in table.columns]
     body = (
-        line([cell if plain else _markdown(cell) for cell, plain in zip(row, numeric, strict=True)])
+        line(
+            [
+                cell if plain else markdown_text(cell)
+                for cell, plain in zip(row, numeric, strict=True)
+            ]
+        )
         for row in table.cells(intervals=True)
     )
     rule = line(["---:" if plain else "---" for plain in numeric])
-    return f"{table.title}.\n\n" + line([*map(heading, table.columns)]) + rule + "".join(body)
+    return (
+        f"{table.title}.\n\n"
+        + line([*map(heading, table.columns)])
+        + rule
+        + "".join(body)
+        + f"\n{table.footnote}\n" * bool(table.footnote)
+    )
 
 
 _LATEX = {
@@ -96,6 +136,9 @@ _LATEX = {
     '"': r"\texttt{\char34}",
     "\n": r"\textbackslash{}n ",
     "–": "--",
+    "†": r"\dag{}",
+    "‡": r"\ddag{}",
+    "β": r"$\beta$",
     "␣": r"\textvisiblespace{}",
 }
 _EVERY_ENGINE = re.compile("[ -~¡¿À-ÏÑ-ÖØ-Ýß-ïñ-öø-ý]")
@@ -111,11 +154,19 @@ def _latex_character(character: str) -> str:
     )
 
 
+def _set_as_number(cell: str, text: str) -> str:
+    """With true minus signs, and its interval in smaller type."""
+    if not (found := re.fullmatch(r"(-?\d+\.\d+)(?: \[(-?[\d.]+), (-?[\d.]+)\])?", cell)):
+        return text
+    return f"${found[1]}$" + (rf" {{\scriptsize$[{found[2]}, {found[3]}]$}}" if found[2] else "")
+
+
 def as_latex(table: Table) -> str:
     def line(cells: list[str]) -> str:
-        return " & ".join("".join(map(_latex_character, cell)) for cell in cells) + r" \\"
+        texts = ("".join(map(_latex_character, cell)) for cell in cells)
+        return " & ".join(map(_set_as_number, cells, texts)) + r" \\"
 
-    rows, layout = table.cells(intervals=False), ""
+    rows, layout = table.cells(intervals=True), ""
     for index, column in enumerate(table.columns):
         long = any(len(row[index]) > 30 for row in rows)
         layout += "r" if table.is_numeric(column) else r"p{0.27\linewidth}" if long else "l"
@@ -135,4 +186,6 @@ def as_latex(table: Table) -> str:
             r"\bottomrule",
             r"\end{tabular}",
         ]
+    if table.footnote:
+        lines.append(r"\par\noindent " + "".join(map(_latex_character, table.footnote)))
     return "\n".join(lines) + "\n"

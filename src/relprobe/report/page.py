@@ -1,5 +1,6 @@
 """A study on one page that needs no network and runs no script."""
 
+import shlex
 from base64 import b64encode
 from io import BytesIO
 from pathlib import Path
@@ -13,17 +14,28 @@ from relprobe import cells, metrics
 from relprobe.cells import Question
 from relprobe.report import contents, tables
 from relprobe.report.census import describe
-from relprobe.report.figures import use_style
-from relprobe.report.figures.layers import overview
-from relprobe.report.formats import Table, heading
-from relprobe.report.results import Results, best_on_validation, of
-from relprobe.report.summary import cautions
+from relprobe.report.figures import house_style
+from relprobe.report.figures.verdicts import overview
+from relprobe.report.formats import Table, heading, shown
+from relprobe.report.results import Results, of
+from relprobe.report.summary import cautions, reversals
+from relprobe.verdicts.findings import THRESHOLDS
 
+_FINDINGS = {
+    "reads_answer": ("Does it find the likeliest answer?", "gain in F1 over the best null"),
+    "reads_distribution": (
+        "Does it read the whole distribution?",
+        "its share of what an exactly linear relation gives",
+    ),
+    "beyond_words": ("Does it add to n-grams?", "share of the KL that it adds"),
+    "beyond_label": ("Does it add to the label?", "share of the KL that it adds"),
+    "linear_enough": ("Is a linear probe enough?", "share of the KL that a non-linear probe adds"),
+}
 _DISAGREEMENTS = 8
 
 
 def _disagreements(results: Results, question: Question) -> Table:
-    rows, best = results.rows(question), best_on_validation(results.control_metrics, question)
+    rows, best = results.rows(question), results.best(question)
     predicted = results.predictions(best)
     kl = metrics.kl_rows(rows.test.probs, predicted)
     worst = np.argsort(-kl, kind="stable")[:_DISAGREEMENTS]
@@ -43,60 +55,64 @@ def _disagreements(results: Results, question: Question) -> Table:
     return Table(best.target, pl.DataFrame(columns))
 
 
-def _sections(results: Results, verdicts: pl.DataFrame) -> list[dict[str, Any]]:
-    both = pl.concat([results.control_metrics, results.metrics], how="diagonal_relaxed")
-    both = both.unique("target", maintain_order=True)
-    sections = []
-    for question, verdict in zip(results.questions, verdicts.to_dicts(), strict=True):
-        own, picture = of(both, question), BytesIO()
-        overview(own, results.styles).savefig(picture, format="svg", metadata={"Date": None})
+def _findings(verdict: dict[str, Any]) -> list[tuple[str, ...]]:
+    found: list[tuple[str, ...]] = []
+    for name, (asks, measure) in _FINDINGS.items():
+        if verdict[name]:
+            value = shown(verdict | {name: verdict[f"{name}_estimate"]}, name)
+            side = "below" if name == "linear_enough" else "above"
+            found.append((asks, verdict[name], measure, value, f"{side} {THRESHOLDS[name]}"))
+    return found
+
+
+def _sections(results: Results) -> list[dict[str, Any]]:
+    sections, learning = [], results.table(cells.LEARNING)
+    for question, verdict in zip(results.questions, results.judged["verdicts"], strict=True):
+        own, curve, picture = of(results.all_metrics, question), of(learning, question), BytesIO()
+        overview(own, results.styles, verdict, curve).savefig(
+            picture, format="svg", metadata={"Date": None}
+        )
         values = own.filter(pl.col("method").is_in(list(results.styles))).select(
-            "method", "layer", pl.col("^(kl_explained|f1_llm)(_low|_high)?$"), "target"
+            "method", "layer", pl.col("^(kl_explained|f1_llm|converged|beta_at_cap)(_low|_high)?$")
         )
         sections.append(
             {
                 "name": str(question),
                 "verdict": verdict,
-                "llm": question.path(cells.LLM),
+                "findings": _findings(verdict),
                 "asked": results.asked(question),
                 "chart": b64encode(picture.getvalue()).decode(),
-                "points": Table("The values", values),
+                "points": Table("", values),
+                "learning": Table(
+                    "", curve.drop(Question._fields).rename({"rows": "training_rows"})
+                ),
                 "disagreements": _disagreements(results, question),
             }
         )
     return sections
 
 
-def _transfer(results: Results) -> Table:
-    def joined(prefix: str) -> pl.Expr:
-        return pl.concat_str((prefix + field for field in Question._fields[1:]), separator="/")
+def _compact(table: Table) -> Table:
+    """With the question in one column, so that the table fits a page."""
+    if not set(Question._fields) <= set(table.rows.columns):
+        return table
+    question = pl.concat_str(Question._fields, separator=" / ").alias("question")
+    return table._replace(rows=table.rows.select(question, pl.exclude(Question._fields)))
 
-    rows = results.transfer_at_verdicts().select(
-        "model",
-        joined("source_").alias("fitted_on"),
-        joined("").alias("applied_to"),
-        "layer",
-        pl.col("^(kl_explained|f1_llm)(_low|_high)?$"),
-        "n_test",
-        "target",
+
+@house_style()
+def render(results: Results, command: str = "snakemake -j4 --") -> str:
+    names = contents.of_study(results.models, results.kinds.values())
+    table_names, figure_names = (
+        [n for n in own if n not in contents.AS_IN_THE_PAPER] for own in names
     )
-    return Table("Each probe on the paraphrases and data sets that share its labels", rows)
-
-
-def render(results: Results) -> str:
-    table_names, figure_names = contents.of_study(results.models, results.kinds.values())
-    use_style()
-    stored = Path(results.input(results.path(cells.VERDICTS)))
-    verdicts = pl.read_csv(stored.read_bytes(), infer_schema=False)
-    verdicts = verdicts.cast({"label_mass": pl.Float64})
     figures = []
     for name in figure_names:
-        target = results.path(cells.FIGURE, figure=name, format="png")
-        picture = Path(results.input(target)).read_bytes()
-        width = int.from_bytes(picture[16:20]) * 2 // 3  # A PNG's header holds its width there.
-        figures.append(
-            (name, contents.FIGURES[name].title, target, width, b64encode(picture).decode())
-        )
+        picture = Path(
+            results.input(results.path(cells.FIGURE, figure=name, format="png"))
+        ).read_bytes()
+        width = int.from_bytes(picture[16:20]) * 4 // 5  # A PNG's header holds its width there.
+        figures.append((name, contents.FIGURES[name].title, width, b64encode(picture).decode()))
     pages = Environment(
         loader=PackageLoader("relprobe.report", "."),
         autoescape=True,
@@ -106,11 +122,13 @@ def render(results: Results) -> str:
     )
     return pages.get_template("page.html.jinja").render(
         results=results,
-        sections=_sections(results, verdicts),
-        cautions=cautions(results, verdicts),
-        tables={name: tables.make(name, results) for name in table_names}
-        | {"transfer": _transfer(results)},
+        sections=_sections(results),
+        cautions=cautions(results),
+        reversals=reversals(results),
+        tables={name: _compact(tables.make(name, results)) for name in table_names},
         figures=figures,
+        numbers={new: old for old, new in contents.AS_IN_THE_PAPER.items()},
+        rebuild=lambda target: f"{command} {shlex.quote(target)}",
         heading=heading,
         describe=describe,
     )

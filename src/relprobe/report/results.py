@@ -27,10 +27,10 @@ def of(table: pl.DataFrame, question: Question) -> pl.DataFrame:
     return table.filter(**question._asdict())
 
 
-def best_on_validation(controls: pl.DataFrame, question: Question) -> Cell:
-    """The `klrp` cell with the lowest KL on the validation rows; of equals, the earliest."""
-    layers = of(controls, question).filter(method="klrp").sort("validation_kl", "layer")["layer"]
-    return Cell(question, "klrp", layers[0])
+def best_on_validation(controls: pl.DataFrame, question: Question, method: str = "klrp") -> Cell:
+    """The method's cell with the lowest KL on the validation rows; of equals, the earliest."""
+    layers = of(controls, question).filter(method=method).sort("validation_kl", "layer")["layer"]
+    return Cell(question, method, layers[0])
 
 
 @dataclass
@@ -39,6 +39,8 @@ class Results:
     questions: list[Question]
     cells: list[Cell]
     controls: list[Cell]
+    probe: str
+    """The method that the verdicts judge."""
     settings: dict[str, Method]
     """Of the methods that the study names."""
     credits: dict[str, str | None]
@@ -63,8 +65,9 @@ class Results:
     @cached_property
     def styles(self) -> dict[str, Style]:
         """Each method's look, in every figure and on the page."""
-        names = dict.fromkeys([*self.probes, *(cell.method for cell in self.controls)])
-        return styles(list(names), [*self.nulls, "random", "constant"])
+        judged = list(dict.fromkeys(cell.method for cell in self.controls))
+        names = dict.fromkeys([*self.probes, *judged])
+        return styles(list(names), [*self.nulls, *judged[1:3]])
 
     def input(self, path: str) -> str:
         if path not in self.readable:
@@ -107,9 +110,26 @@ class Results:
     def control_metrics(self) -> pl.DataFrame:
         return self.table(cells.CONTROL_METRICS)
 
+    @cached_property
+    def judged(self) -> store.Record:
+        """The `verdicts`, as they were before a CSV made text of them, and their `warnings`."""
+        return store.read_provenance(self.input(self.path(cells.CONTROL_METRICS)))
+
+    @cached_property
+    def all_metrics(self) -> pl.DataFrame:
+        both = pl.concat([self.control_metrics, self.metrics], how="diagonal_relaxed")
+        return both.unique("target", maintain_order=True)
+
+    def best(self, question: Question) -> Cell:
+        return best_on_validation(self.control_metrics, question, self.probe)
+
     def transfer_at_verdicts(self) -> pl.DataFrame:
-        """The rows of the transfer table in which each probe is at the layer of its verdict."""
-        best = [best_on_validation(self.control_metrics, q).target for q in self.questions]
+        """The rows of the transfer table in which a probe is at the layer of its verdict."""
+        best = [
+            self.best(question)._replace(method=method).target
+            for question in self.questions
+            for method in (self.probe, *self.probes)
+        ]
         return self.table(cells.TRANSFER).filter(pl.col("probe").is_in(best))
 
     def census(self, dataset: str) -> store.Record:

@@ -10,6 +10,7 @@ from relprobe.report.contents import TABLES
 from relprobe.report.formats import Table
 from relprobe.report.results import Results, frame
 from relprobe.scores import PROBE_METRICS
+from relprobe.verdicts.findings import THRESHOLDS
 
 
 def _picked(rows: pl.DataFrame, *columns: str) -> pl.DataFrame:
@@ -19,13 +20,56 @@ def _picked(rows: pl.DataFrame, *columns: str) -> pl.DataFrame:
 
 
 def model_against_labels(results: Results) -> pl.DataFrame:
-    scores = ("f1_gt", "accuracy", "majority_f1", "majority_accuracy", "css", "label_mass", "n")
+    scores = (
+        "f1_gt",
+        "accuracy",
+        "auroc_gt",
+        "majority_f1",
+        "majority_accuracy",
+        "css",
+        "label_mass",
+        "n",
+    )
     return _picked(results.llm, *scores)
 
 
 def middle_layer(results: Results) -> pl.DataFrame:
     rows = [results.at_middle(q, method) for q in results.questions for method in results.probes]
-    return _picked(pl.concat([results.metrics.clear(), *rows]), "method", "layer", *PROBE_METRICS)
+    columns = (
+        *PROBE_METRICS[:3],
+        "n_wrong",
+        *PROBE_METRICS[3:],
+        "rank_correlation",
+        "converged",
+        "beta_at_cap",
+    )
+    return _picked(pl.concat([results.metrics.clear(), *rows]), "method", "layer", *columns)
+
+
+def verdicts(results: Results) -> pl.DataFrame:
+    shares = "explained", "planted_explained", "words_explained", "label_explained"
+    rows = frame(results.judged["verdicts"])
+    words = rows.select(pl.col(*THRESHOLDS).cast(pl.String))
+    picked = _picked(rows, "verdict", "layer", *shares, "n_tested", "converged")
+    return picked.select(pl.exclude("target"), *words, "target")
+
+
+def transfer(results: Results) -> pl.DataFrame:
+    def joined(prefix: str) -> pl.Expr:
+        return pl.concat_str((prefix + field for field in Question._fields[1:]), separator="/")
+
+    return results.transfer_at_verdicts().select(
+        "model",
+        joined("source_").alias("fitted_on"),
+        joined("").alias("applied_to"),
+        "method",
+        "layer",
+        pl.col("^(kl_explained|f1_llm|auroc_llm|auroc_gt)(_low|_high)?$"),
+        "n_test",
+        "n_seen",
+        "converged",
+        "target",
+    )
 
 
 def datasets(results: Results) -> pl.DataFrame:
@@ -54,7 +98,11 @@ def queries(results: Results) -> pl.DataFrame:
         tokens = ("|".join(parts).replace(" ", "␣") for parts in asked["answer_tokens"].values())
         records.append(
             question._asdict()
-            | {"wording": asked["wording"], "answer_tokens": listing(tokens, most=25)}
+            | {
+                "wording": asked["prompt"],
+                "form": asked["form"],
+                "answer_tokens": listing(tokens, most=25),
+            }
             | {"target": question.path(cells.ANSWERS, part=0)}
         )
     return frame(records)
@@ -66,4 +114,4 @@ def intervention(results: Results, kind: str, display: Display) -> pl.DataFrame:
 
 
 def make(name: str, results: Results) -> Table:
-    return Table(TABLES[name].title, TABLES[name].make(results))
+    return Table(TABLES[name].title, TABLES[name].make(results), TABLES[name].unprinted)

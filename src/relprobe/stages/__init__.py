@@ -7,7 +7,7 @@ is taken of those same fields, so a result cannot depend on something that its d
 The Snakefile imports these modules, so they import any library heavier than NumPy inside `run`.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields
 from functools import cached_property, wraps
 from importlib import import_module
@@ -89,8 +89,8 @@ class Stage(Spec):
     """Patterns of paths, which the fields of those names fill. The first names the job."""
     version: ClassVar[int] = 1
     """Raise it when the stage's results change. Snakemake cannot see edits under src/."""
-    uses: ClassVar[tuple[type["Stage"], ...]] = ()
-    """Other stages whose code it runs, so that their versions count too."""
+    uses: ClassVar[tuple[type["Stage"] | type[Method], ...]] = ()
+    """Other stages or methods whose code it runs, so that their versions count too."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -117,12 +117,43 @@ class Stage(Spec):
         """Read the inputs, call the library, and write `paths` with `lineage`."""
         raise NotImplementedError
 
+    def batch(self, cores: int | None) -> tuple[str, str] | None:
+        """The rule and the name of a job that may build it with others, to save their start-up.
+
+        `cores` is the number of jobs that run at once on this machine, or `None` on a cluster.
+        """
+        return None
+
+    @property
+    def shared_work(self) -> object:
+        """In a batch, stages that give the same here, other than `None`, go to `run_together`."""
+        return None
+
+    @classmethod
+    def run_together(cls, stages: Sequence[Self]) -> None:
+        """Write exactly what each stage's `run` would. If it fails, each is run alone."""
+        raise NotImplementedError
+
+    @property
+    def turn(self) -> tuple[Any, ...]:
+        """A batch runs in this order, as far as its members do not read each other."""
+        return ()
+
     def cost(self) -> Cost:
         return Cost()
 
     @property
+    def uses_all_cores(self) -> bool:
+        return False
+
+    @property
     def needs_gpu(self) -> bool:
         return False
+
+    @cached_property
+    def depth(self) -> int:
+        """The length of the longest chain of stages that it stems from."""
+        return 1 + max((source.depth for source in self.sources), default=0)
 
     @cached_property
     def paths(self) -> list[str]:
@@ -176,6 +207,8 @@ def versions(owner: type[Stage] | type[Method]) -> dict[str, int]:
 def _plain(value: Any) -> Any:
     if isinstance(value, Spec):
         return value.digest
+    if isinstance(value, str | int | None):
+        return value
     if isinstance(value, BaseModel):
         # The order of keys means nothing, except among the answers, where it is that of columns.
         own = versions(type(value)) if isinstance(value, Method) else {}

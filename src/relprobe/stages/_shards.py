@@ -12,6 +12,8 @@ from relprobe.stamps import Record
 if TYPE_CHECKING:
     import polars as pl
 
+    from relprobe.lm.model import LanguageModel
+
 
 def shard_count(grid: Grid, dataset: str, part: int = 0) -> int:
     if part >= (shards := grid.dataset(dataset).shards):
@@ -39,5 +41,5 @@ class Shard(ModelStage):
         store.remove_other_shardings(folder, self.shards)
         return folder
 
-    def provenance(self) -> Record:
-        return self.texts.provenance() | self.network.provenance() | {"shards": self.shards}
+    def provenance(self, model: "LanguageModel | None") -> Record:
+        return self.texts.provenance() | self.network.provenance(model) | {"shards": self.shards}

@@ -25,6 +25,7 @@ class Outline(Spec):
     questions: Sequence[Question]
     cells: Sequence[Cell]
     controls: Sequence[Cell]
+    probe: str
     methods: dict[str, Method]
     credits: dict[str, str | None]
     texts: Sequence[Texts]
@@ -39,6 +40,7 @@ class Outline(Spec):
             questions=questions,
             cells=selected,
             controls=controls,
+            probe=entry.probe,
             methods={name: grid.methods[name] for name in entry.methods},
             credits={name: grid.dataset(name).credit for name in entry.pairs},
             texts=[Texts.planned(grid, name) for name in entry.pairs],
@@ -68,12 +70,17 @@ class ControlCells(Spec):
 class StudyStage(Stage):
     """Its version is that of the code which they share."""
 
+    version = 2
+
     study: str
     outline: Outline
 
     @classmethod
     def of_study(cls, grid: Grid, study: str) -> list[Stage]:
         return [cls.planned(grid, study)]
+
+    def batch(self, cores: int | None) -> tuple[str, str]:
+        return "sum_up", self.study
 
     def results(self) -> "Results":
         from relprobe.report.results import Results
@@ -85,6 +92,7 @@ class StudyStage(Stage):
             questions=list(outline.questions),
             cells=list(outline.cells),
             controls=list(outline.controls),
+            probe=outline.probe,
             settings=outline.methods,
             credits=outline.credits,
             seed=outline.stored[0].contexts.seed,
@@ -106,5 +114,5 @@ class StudyStage(Stage):
     def cost(self) -> Cost:
         rows = max(texts.size()[0] for texts in self.outline.texts)
         width = max(stored.answers.parts[0].network.shape.width for stored in self.outline.stored)
-        minutes = 10 + len(self.outline.controls) * rows / 5e5
+        minutes = 6 + len(self.outline.controls) * rows / 5e6
         return Cost(3_000 + rows * (width * 4e-6 + 2e-3), minutes)

@@ -8,7 +8,8 @@ from relprobe.arrays import Array
 from relprobe.cells import Question
 from relprobe.plan.grid import Grid
 from relprobe.stages import Cost
-from relprobe.stages.extract_answers import Answers, Wording
+from relprobe.stages._wording import Wording
+from relprobe.stages.extract_answers import Answers
 from relprobe.stages.fetch_model import ModelStage, Network
 from relprobe.stages.read_texts import Texts
 
@@ -33,16 +34,17 @@ class Finals(ModelStage):
 
     def run(self) -> None:
         from relprobe import store
+        from relprobe.context import contexts_of
         from relprobe.lm.activations import representations
         from relprobe.lm.readout import head_for
 
         table, folder = self.texts.table(), Path(self.target).parent
-        prompter, texts = self.wording.prompter(self.network, table), table["text"].to_list()
+        prompter, texts = self.wording.prompter(self.network, table), contexts_of(table)
         model = self.network.model
         head = head_for(model, prompter, texts).arrays()
-        made = self.texts.provenance() | prompter.describe() | self.network.provenance()
+        made = self.texts.provenance() | prompter.describe() | self.network.provenance(model)
         folder.mkdir(parents=True, exist_ok=True)
-        chunks = representations(model, texts, [model.depth], prompter.encode, folder, self.title)
+        chunks = representations(model, texts, [model.depth], prompter, folder, self.title)
         store.write_vectors(
             self.target, table["id"].to_numpy(), ["final"], chunks, made, self.lineage
         )

@@ -8,7 +8,8 @@ from relprobe.cells import Question, middle_layer
 from relprobe.head import Head
 from relprobe.plan.grid import Grid
 from relprobe.stages import Cost
-from relprobe.stages.extract_answers import Answers, Wording
+from relprobe.stages._wording import Wording
+from relprobe.stages.extract_answers import Answers
 from relprobe.stages.fetch_model import ModelStage, Network
 from relprobe.stages.split_contexts import Contexts
 
@@ -50,7 +51,9 @@ class Jacobians(ModelStage):
         layers = range(depth + 1) if self.reach == "all" else [middle_layer(depth)]
         model = self.network.model
         arrays = sampled_expansion(model, prompter, table, self.samples, layers, seed, self.title)
-        made = self.contexts.texts.provenance() | prompter.describe() | self.network.provenance()
+        made = (
+            self.contexts.texts.provenance() | prompter.describe() | self.network.provenance(model)
+        )
         store.write_arrays(self.target, arrays, made | {"seed": seed}, self.lineage)
 
     def read(self, layer: int) -> dict[str, Array]:

@@ -75,6 +75,7 @@ class Network(Spec):
     precision: str
     batch_tokens: int | None
     depth: int
+    weights_seed: int | None = None
     shape: Shape = field(compare=False)
     device: str = field(compare=False)
 
@@ -86,6 +87,7 @@ class Network(Spec):
             precision=entry.precision,
             batch_tokens=entry.batch_tokens,
             depth=shape.depth,
+            weights_seed=entry.weights_seed if entry.weights == "random" else None,
             shape=shape,
             device=grid.config.device or "auto",
         )
@@ -100,7 +102,7 @@ class Network(Spec):
                 raise InputError(f"{part.source} has changed during the run. Run snakemake again.")
         base = (own.base.source, own.base.commit) if own.base else None
         options = self.precision, self.batch_tokens, self.device
-        return Checkpoint(own.source, own.commit, *options, base)
+        return Checkpoint(own.source, own.commit, *options, base, self.weights_seed)
 
     @property
     def model(self) -> "LanguageModel":
@@ -112,9 +114,17 @@ class Network(Spec):
             )
         return model
 
-    def provenance(self) -> Record:
-        named = {"name": self.files.model} | self.files.origin.record()
-        return {"model": named | self.model.describe()}
+    def provenance(self, model: "LanguageModel | None") -> Record:
+        """Of the model as it ran or, for a stage that did not run it, as it is planned."""
+        named = {"name": self.files.model, "weights_seed": self.weights_seed}
+        planned = {
+            "precision": self.precision,
+            "depth": self.depth,
+            "batch_tokens": self.batch_tokens,
+        }
+        return {
+            "model": named | self.files.origin.record() | (model.describe() if model else planned)
+        }
 
     def cost(self, tokens: float, megabytes: float = 0) -> Cost:
         """Of loading the model and passing so many tokens: a generous guess for a GPU."""
@@ -131,4 +141,12 @@ class ModelStage(Stage):
 
     @property
     def needs_gpu(self) -> bool:
-        return self.network.device != "cpu"
+        return self.uses_all_cores and self.network.device != "cpu"
+
+    @property
+    def uses_all_cores(self) -> bool:
+        return True
+
+    def batch(self, cores: int | None) -> tuple[str, str] | None:
+        """On one machine, a model is loaded once for all its stages."""
+        return ("run_model", self.network.files.model) if cores else None

@@ -2,14 +2,16 @@
 
 import logging
 import re
+import zlib
+from collections.abc import Sequence
 from dataclasses import field
-from functools import partial
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
-from relprobe import cells, stamps
+from relprobe import cells, probes, stamps
 from relprobe.cells import Cell, Question, middle_layer
 from relprobe.config import Intervention, Method
 from relprobe.errors import InputError, located
+from relprobe.plan import costs
 from relprobe.plan.grid import Grid
 from relprobe.stages import Cost, Stage
 from relprobe.stages.extract_activations import StoredActivations
@@ -18,9 +20,10 @@ from relprobe.stages.extract_finals import Finals
 from relprobe.stages.extract_jacobians import Jacobians
 from relprobe.stamps import Record
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from relprobe.fitting import FittedCell, Layer
 
-_FLOPS = 2e10
+log = logging.getLogger(__name__)
 
 
 def intervention_names(grid: Grid) -> str:
@@ -31,6 +34,8 @@ def intervention_names(grid: Grid) -> str:
 
 class CellStage(Stage):
     """What the cells of probes and of interventions share. Its version is that of the metrics."""
+
+    version = 2
 
     question: Question
     method: str
@@ -72,7 +77,9 @@ class ProbeCell(CellStage):
             layer=layer,
             settings=settings,
             stored=StoredRows.planned(grid, question),
-            activations=None if layer is None else StoredActivations.planned(grid, *question[:2]),
+            activations=None
+            if layer is None
+            else StoredActivations.read_by(grid, question, settings),
             jacobians=jacobians,
             finals=Finals.planned(grid, question) if "finals" in settings.needs else None,
             device=grid.config.fit_device if on_gpu else None,
@@ -86,35 +93,85 @@ class ProbeCell(CellStage):
     def needs_gpu(self) -> bool:
         return self.device is not None
 
-    def run(self) -> None:
-        from relprobe import store
-        from relprobe.fitting import fit_cell
+    def batch(self, cores: int | None) -> tuple[str, str]:
+        rule, name = fitting_batch(self.question, self.layer, cores)
+        return rule, name + ".gpu" * self.needs_gpu
 
-        rows, features = self.stored.rows, None
-        extra: Record = {}
-        if self.activations and self.layer is not None:
-            features = partial(self.activations.read, self.layer)
-            extra |= self.jacobians.read(self.layer) if self.jacobians else {}
-            extra |= self.finals.read(rows.train.ids) if self.finals else {}
+    @property
+    def turn(self) -> tuple[Any, ...]:
+        return self.layer or 0, self.activations.parts[0].target if self.activations else ""
+
+    @property
+    def shared_work(self) -> object:
+        if not hasattr(probes.kind(self.settings.kind), "fit_together"):
+            return None
+        # The labels as targets leave rows out, and so have features of their own.
+        source = self.stored.answers.parts[0].wording.paraphrase.source
+        return self.activations, self.layer, self.settings.kind, source, self.device
+
+    def run(self) -> None:
+        with located(self.target):
+            self._finish(probes.kind(self.settings.kind).fit(self._training(), self.settings))
+
+    @classmethod
+    def run_together(cls, stages: Sequence[Self]) -> None:
+        kind: Any = probes.kind(stages[0].settings.kind)
+        fits = kind.fit_together([s._training() for s in stages], [s.settings for s in stages])
+        for stage, fit in zip(stages, fits, strict=True):
+            stage._finish(fit)
+
+    def _features(self) -> "Layer | None":
+        if not self.activations or self.layer is None:
+            return None
+        return self.activations.layer(self.layer, self.stored.rows.whole_table["id"].to_numpy())
+
+    def _training(self) -> probes.Training:
+        from relprobe.fitting import training_of
+
         if self.device:
             from relprobe.lm import devices
 
             devices.choose(self.device)
-        with located(self.target):
-            seed = self.stored.contexts.seed
-            fitted = fit_cell(rows, self.settings, features, seed, self.device, extra)
+        rows, extra = (
+            self.stored.rows,
+            self.jacobians.read(self.layer or 0) if self.jacobians else {},
+        )
+        extra |= self.finals.read(rows.train.ids) if self.finals else {}
+        return training_of(rows, self._features(), self.stored.contexts.seed, self.device, extra)
+
+    def _finish(self, fit: probes.Fit) -> None:
+        from relprobe.fitting import score_fit
+
+        self.write(score_fit(self.stored.rows, self.settings, self._features(), fit))
+
+    def write(self, fitted: "FittedCell") -> None:
+        from relprobe import store
+
         if not fitted.values.get("converged", True):
             log.warning("%s did not converge.", self.target)
-        outcome = {"test_ids": rows.test.ids, "test_log_probs": fitted.test_log_probs}
-        store.write_arrays(self.paths[1], fitted.weights | outcome, self.provenance(), self.lineage)
-        stamps.write_json(self.target, fitted.values, self.provenance(), self.lineage)
+        reads = {"reads": self.activations.parts[0].reads.model_dump()} if self.activations else {}
+        made = self.provenance() | reads | {"test_agreement": fitted.agreement}
+        outcome = {"test_ids": self.stored.rows.test.ids, "test_log_probs": fitted.test_log_probs}
+        store.write_arrays(self.paths[1], fitted.weights | outcome, made, self.lineage)
+        stamps.write_json(self.target, fitted.values, made, self.lineage)
 
     def cost(self) -> Cost:
-        answers = self.stored.answers.parts[0]
-        rows, k = answers.texts.size()[0], answers.wording.answer_count
-        width = answers.network.shape.width
-        minutes = 3 + 2_000 * rows * width * max(k, 8) / _FLOPS / 60
-        return Cost(1_500 + (rows + width) * (width * 2.4e-5 + k * 1e-4), minutes, cores=2)
+        return fitting_cost(self.stored, self.settings.passes)
+
+
+def fitting_batch(question: Question, layer: int | None, cores: int | None) -> tuple[str, str]:
+    """On a cluster a job for each layer of a model. On one machine, a job for each core."""
+    if cores:
+        turn = zlib.crc32(str(question).encode()) if layer is None else layer
+        return "fit_layer", f"{question.model}.{turn % cores + 1}-of-{cores}"
+    return "fit_layer", f"{question.model}.{'texts' if layer is None else f'layer-{layer}'}"
+
+
+def fitting_cost(stored: StoredRows, passes: float) -> Cost:
+    answers = stored.answers.parts[0]
+    size = answers.texts.size()[0], answers.network.shape.width, answers.wording.answer_count
+    minutes = costs.MARGIN * costs.fit_seconds(passes, *size) / 60
+    return Cost(costs.fit_megabytes(*size), costs.START_MINUTES + minutes)
 
 
 class LayerlessCell(ProbeCell):

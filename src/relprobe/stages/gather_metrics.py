@@ -18,6 +18,9 @@ class Metrics(StudyStage):
         selected = SelectedCells.planned(grid, study)
         return cls(study=study, outline=Outline.planned(grid, study), selected=selected)
 
+    def batch(self, cores: int | None) -> tuple[str, str]:
+        return "sum_up", f"{self.study}.metrics"
+
     def run(self) -> None:
         from relprobe import store
 

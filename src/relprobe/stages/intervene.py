@@ -3,11 +3,10 @@
 from functools import partial
 from typing import Self
 
-from relprobe import cells, interventions, stamps
+from relprobe import cells, stamps
 from relprobe.cells import Cell, Question
 from relprobe.config import Intervention
 from relprobe.plan.grid import Grid
-from relprobe.scores import PROBE_METRICS
 from relprobe.stages import Cost
 from relprobe.stages.extract_activations import StoredActivations
 from relprobe.stages.extract_answers import StoredRows
@@ -36,13 +35,16 @@ class InterventionCell(CellStage, ModelStage):
             settings=settings,
             network=Network.planned(grid, question.model),
             stored=StoredRows.planned(grid, question),
-            activations=StoredActivations.planned(grid, *question[:2]),
+            activations=StoredActivations.read_by(grid, question, settings),
             probe=ProbeCell.planned(grid, question, "klrp", layer) if needs_probe else None,
         )
 
     @classmethod
     def constraints(cls, grid: Grid) -> dict[str, str]:
         return {"method": intervention_names(grid)}
+
+    def batch(self, cores: int | None) -> tuple[str, str] | None:
+        return ("run_model", f"{self.question.model}.interventions") if cores else None
 
     def run(self) -> None:
         from relprobe import store
@@ -60,10 +62,7 @@ class InterventionCell(CellStage, ModelStage):
             seed=self.stored.contexts.seed,
             title=self.title,
         )
-        found = interventions.kind(self.settings.kind).run(trial, self.settings)
-        sizes = {"n_train": len(rows.train), "n_test": len(rows.test)}
-        values = dict.fromkeys(PROBE_METRICS) | found | sizes
-        stamps.write_json(self.target, values, self.provenance(), self.lineage)
+        stamps.write_json(self.target, trial.cell(self.settings), self.provenance(), self.lineage)
 
     def cost(self) -> Cost:
         (rows, tokens), width = self.stored.contexts.texts.size(), self.network.shape.width

@@ -1,43 +1,86 @@
-"""A verdict for each question of a study."""
+"""A verdict for each question of a study, and the lines that sum the study up."""
 
+from collections.abc import Sequence
 from typing import Self
 
 from relprobe import cells, stamps
-from relprobe.cells import Cell
 from relprobe.plan.grid import Grid
 from relprobe.stages._studies import ControlCells, Outline, StudyStage
+from relprobe.stages.cross_fit import Evidence
+from relprobe.stages.gather_metrics import Metrics
+from relprobe.stages.transfer_probes import Transfer
 
 
 class Verdicts(StudyStage):
     rule = "judge"
-    outputs = (cells.VERDICTS, cells.CONTROL_METRICS, cells.SUMMARY)
+    outputs = (cells.VERDICTS, cells.CONTROL_METRICS, cells.LEARNING)
 
     controls: ControlCells
+    evidence: Sequence[Evidence]
 
     @classmethod
     def planned(cls, grid: Grid, study: str) -> Self:
-        controls = ControlCells.planned(grid, study)
-        return cls(study=study, outline=Outline.planned(grid, study), controls=controls)
+        return cls(
+            study=study,
+            outline=Outline.planned(grid, study),
+            controls=ControlCells.planned(grid, study),
+            evidence=[Evidence.planned(grid, study, q) for q in grid.selection(study).questions],
+        )
 
     def run(self) -> None:
         from relprobe import store
         from relprobe.report.formats import as_csv
-        from relprobe.report.results import best_on_validation, frame
-        from relprobe.report.summary import summary
+        from relprobe.report.results import frame
         from relprobe.verdicts import Predictions, verdict
+        from relprobe.verdicts.findings import learning_curve
 
-        results, records = self.results(), []
-        results.control_metrics = controls = results.gather(results.controls)
-        for question in results.questions:
-            best = best_on_validation(controls, question)
-            layers = {"klrp": best.layer, "random": best.layer, "constant": None, "lexical": None}
-            predicted = {m: results.predictions(Cell(question, m, at)) for m, at in layers.items()}
-            llm = results.read(question.path(cells.LLM))
-            found = verdict(results.rows(question).test, llm, Predictions(**predicted), best.layer)
-            records.append(
-                question._asdict() | {"layer": best.layer, "target": best.target} | found
+        results, records, curves, warnings = self.results(), [], [], []
+        results.control_metrics = results.gather(results.controls)
+        for question, evidence in zip(results.questions, self.evidence, strict=True):
+            best, rows, (crossed, made) = (
+                results.best(question),
+                results.rows(question),
+                evidence.read(),
             )
-        table = frame(records)
-        stamps.write_text(self.target, as_csv(table))
-        store.write_table(self.paths[1], controls, self.provenance(), self.lineage)
-        stamps.write_text(self.paths[2], summary(results, table))
+            own = [
+                c
+                for c in results.controls
+                if c.question == question and c.layer in (best.layer, None)
+            ]
+            llm, names = results.read(question.path(cells.LLM)), question._asdict()
+            predictions = Predictions(*map(results.predictions, own))
+            found = verdict(rows, llm, predictions, crossed, len(results.questions))
+            records.append(
+                names
+                | {"layer": best.layer, "target": best.target}
+                | found
+                | {"method": best.method}
+            )
+            tested = rows.all[rows.places(crossed["ids"])]
+            curves += [names | point for point in learning_curve(tested, crossed)]
+            warnings += [f"{question.dataset}: {warning}" for warning in made["span_warnings"]]
+        made = self.provenance() | {"verdicts": records, "warnings": warnings}
+        stamps.write_text(self.target, as_csv(frame(records)))
+        store.write_table(self.paths[1], results.control_metrics, made, self.lineage)
+        store.write_table(self.paths[2], frame(curves), self.provenance(), self.lineage)
+
+
+class Summary(StudyStage):
+    rule = "write_summary"
+    outputs = (cells.SUMMARY,)
+
+    reads: tuple[Metrics, Verdicts, Transfer]
+
+    @classmethod
+    def planned(cls, grid: Grid, study: str) -> Self:
+        reads = (
+            Metrics.planned(grid, study),
+            Verdicts.planned(grid, study),
+            Transfer.planned(grid, study),
+        )
+        return cls(study=study, outline=Outline.planned(grid, study), reads=reads)
+
+    def run(self) -> None:
+        from relprobe.report.summary import summary
+
+        stamps.write_text(self.target, summary(self.results()))

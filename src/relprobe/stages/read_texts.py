@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Self
 
 from relprobe import cells, receipts, stamps
 from relprobe.config import Dataset
+from relprobe.config.datasets import PLACEHOLDER
+from relprobe.contexts.locate import locate
 from relprobe.errors import InputError, located
 from relprobe.plan.grid import Grid
 from relprobe.report.census import describe
@@ -23,7 +25,7 @@ log = logging.getLogger(__name__)
 class Texts(Stage):
     rule = "read_texts"
     outputs = (cells.TEXTS, cells.CENSUS)
-    version = 2
+    version = 3
 
     dataset: str
     entry: Dataset
@@ -37,7 +39,6 @@ class Texts(Stage):
         return cls(dataset=dataset, entry=entry, sha256=checksums, data_dir=grid.config.data_dir)
 
     def run(self) -> None:
-        from relprobe import store
         from relprobe.contexts.download import fetch
         from relprobe.contexts.texts import build_texts
 
@@ -46,11 +47,33 @@ class Texts(Stage):
             table, census = build_texts(self.entry, paths)
             if list(map(receipts.sha256, paths)) != self.sha256:
                 raise InputError("a file has changed during the run. Run snakemake again.")
-        store.write_table(self.target, table, self.provenance(), self.lineage)
-        stamps.write_json(self.paths[1], census, self.provenance(), self.lineage)
+        census["warnings"] += self.undeclared(self.entry.context or "", "`context`")
+        self.write(table, census)
         log.info("%s: %s", self.dataset, describe(census))
         for warning in census["warnings"]:
             log.warning("%s: %s", self.dataset, warning)
+
+    def write(self, table: "pl.DataFrame", census: Record) -> None:
+        from relprobe import store
+
+        store.write_table(self.target, table, self.provenance(), self.lineage)
+        stamps.write_json(self.paths[1], census, self.provenance(), self.lineage)
+
+    def undeclared(self, wording: str, place: str) -> list[str]:
+        """A warning for each `{name}` that is a column, but no field."""
+        from relprobe.contexts.read import has_column
+
+        entry, file = self.entry, self.entry.files[0]
+        names = set(PLACEHOLDER.findall(wording)) - {"context", *entry.named}
+        return [
+            f"`{{{name}}}` in {place} goes to the model as typed. To fill it from that column, "
+            f"add it to datasets.{self.dataset}.fields."
+            for name in sorted(names)
+            if has_column(locate(file, self.data_dir), name, entry.reading(file))
+        ]
+
+    def batch(self, cores: int | None) -> tuple[str, str]:
+        return "prepare_data", "all"
 
     def provenance(self) -> Record:
         """Its `digest` is formed as in format 1, whose activations are matched by it."""
@@ -61,6 +84,7 @@ class Texts(Stage):
             file.path: sha for file, sha in zip(self.entry.files, self.sha256, strict=True)
         }
         own = {"sha256": checksums, "digest": digest.hexdigest(), "strip": self.entry.strip}
+        own["form"] = self.entry.model_dump(include={"context", "messages", "fields"})
         return {"data": {"name": self.dataset} | own}
 
     def table(self) -> "pl.DataFrame":
@@ -73,5 +97,5 @@ class Texts(Stage):
         try:
             census = stamps.read_json(self.paths[1])
         except InputError:
-            return self.entry.limit or 10_000, self.entry.max_chars / 4
+            return self.entry.limit or 10_000, min(self.entry.max_chars, 4_000) / 4
         return census["rows"], census["bytes"] / census["rows"] / 2.5

@@ -5,11 +5,12 @@ from typing import Self
 
 from relprobe import cells, stamps
 from relprobe.cells import Question
+from relprobe.plan.costs import START_MINUTES
 from relprobe.plan.grid import Grid
-from relprobe.scores import LOW_MASS, model_scores
-from relprobe.stages import Stage
+from relprobe.scores import mass_warning, model_scores
+from relprobe.stages import Cost, Stage
 from relprobe.stages.extract_answers import StoredAnswers
-from relprobe.stages.fit_probe import CellStage
+from relprobe.stages.fit_probe import CellStage, fitting_batch
 from relprobe.stages.read_texts import Texts
 
 log = logging.getLogger(__name__)
@@ -30,12 +31,14 @@ class ModelScores(Stage):
         return cls(question=question, texts=Texts.planned(grid, question.dataset), answers=answers)
 
     def run(self) -> None:
-        rows = self.answers.rows(self.texts.table()).all
-        if (mass := rows.label_mass.mean()) < LOW_MASS:
-            log.warning(
-                "%s: the answers get %.2g%% of the model's probability. `snakemake preflight` "
-                "shows what it would rather say.",
-                self.question,
-                100 * mass,
-            )
-        stamps.write_json(self.target, model_scores(rows), self.answers.provenance, self.lineage)
+        rows = self.answers.rows(self.texts.table())
+        for warning in mass_warning(str(self.question), float(rows.all.label_mass.mean())):
+            log.warning(warning)
+        scores = model_scores(rows.all, rows.ratings)
+        stamps.write_json(self.target, scores, self.answers.provenance, self.lineage)
+
+    def batch(self, cores: int | None) -> tuple[str, str]:
+        return fitting_batch(self.question, None, cores)
+
+    def cost(self) -> Cost:
+        return Cost(2_000, START_MINUTES + 0.2)

@@ -33,6 +33,9 @@ class Contexts(Stage):
         provenance = self.texts.provenance() | {"seed": self.seed}
         store.write_table(self.target, table, provenance, self.lineage)
 
+    def batch(self, cores: int | None) -> tuple[str, str] | None:
+        return self.texts.batch(cores)
+
     def table(self) -> "pl.DataFrame":
         from relprobe import store
 

@@ -1,15 +1,32 @@
-"""Each probe of a study on the other paraphrases and data sets that have its labels."""
+"""Each linear probe of a study on the other paraphrases and data sets that have its labels."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby, product
+from functools import lru_cache
+from itertools import groupby
 from typing import Self
 
+import numpy as np
+
 from relprobe import cells, probes
+from relprobe.cells import Question
+from relprobe.config import Method
+from relprobe.plan.catalogue import unreadable
 from relprobe.plan.grid import Grid
-from relprobe.stages._studies import ControlCells, Outline, StudyStage
+from relprobe.stages import Cost
+from relprobe.stages._studies import ControlCells, Outline, SelectedCells, StudyStage
 from relprobe.stages.extract_activations import StoredActivations
 from relprobe.stages.fit_probe import ProbeCell
 from relprobe.stamps import Record
+
+
+def _vectors(grid: Grid, question: Question, method: Method) -> StoredActivations | None:
+    reads = grid.representation(grid.reads(question, method))
+    if unreadable(reads, grid.dataset(question.dataset), grid.paraphrase(question)):
+        return None
+    # A method that needs more of a question than its vectors goes only where it can be fitted.
+    if set(method.needs) - {"activations", "labels"} and grid.obstacle(question, method):
+        return None
+    return StoredActivations.read_by(grid, question, method)
 
 
 class Transfer(StudyStage):
@@ -17,17 +34,28 @@ class Transfer(StudyStage):
     outputs = (cells.TRANSFER,)
 
     fitted: Sequence[ProbeCell]
-    activations: dict[tuple[str, str], StoredActivations]
+    activations: dict[tuple[Question, str], StoredActivations | None]
+    """What each method reads of each question."""
 
     @classmethod
     def planned(cls, grid: Grid, study: str) -> Self:
         outline = Outline.planned(grid, study)
-        return cls(
-            study=study,
-            outline=outline,
-            fitted=[c for c in ControlCells.planned(grid, study).stages if c.method == "klrp"],
-            activations={q[:2]: StoredActivations.planned(grid, *q[:2]) for q in outline.questions},
+        every = (
+            *ControlCells.planned(grid, study).stages,
+            *SelectedCells.planned(grid, study).stages,
         )
+        fitted = [
+            cell
+            for cell in dict.fromkeys(every)
+            if isinstance(cell, ProbeCell) and cell.settings.is_linear and not cell.settings.is_null
+        ]
+        methods = {cell.method: cell.settings for cell in fitted}
+        activations = {
+            (question, name): _vectors(grid, question, method)
+            for question in outline.questions
+            for name, method in methods.items()
+        }
+        return cls(study=study, outline=outline, fitted=fitted, activations=activations)
 
     def run(self) -> None:
         import polars as pl
@@ -43,23 +71,44 @@ class Transfer(StudyStage):
         from relprobe.transfer import share_labels, transfer_scores
 
         results = self.results()
-        for (model, dataset), questions in groupby(results.questions, lambda q: q[:2]):
-            targets = {question: results.rows(question) for question in questions}
-            ids = next(iter(targets.values())).test.ids
-            own = [probe for probe in self.fitted if probe.question.model == model]
-            for layer in sorted({probe.layer or 0 for probe in own}):
-                features = self.activations[model, dataset].read(layer, ids)
-                here = [probe for probe in own if probe.layer == layer]
-                for (question, target), probe in product(targets.items(), here):
-                    if share_labels(source := probe.stored.rows, target):
-                        weights = store.read_arrays(probe.paths[1])[0]
+        for layer, here in groupby(sorted(self.fitted, key=_layer), _layer):
+            read = lru_cache(8)(lambda stored, ids, at=layer: stored.read(at, np.array(ids)))
+            for probe in here:
+                weights, source = store.read_arrays(probe.paths[1])[0], probe.stored.rows
+                names = {f"source_{k}": name for k, name in probe.question._asdict().items()}
+                del names["source_model"]
+                converged = store.read_json(probe.target).get("converged", True)
+                for question in results.questions:
+                    target, vectors = (
+                        results.rows(question),
+                        self.activations[question, probe.method],
+                    )
+                    if question.model != probe.question.model or not vectors:
+                        continue
+                    if share_labels(source, target):
+                        features = read(vectors, tuple(target.test.ids.tolist()))
                         predicted = probes.kind(probe.settings.kind).predict(weights, features)
-                        names = probe.question._asdict()
                         yield (
-                            {"model": names.pop("model")}
-                            | {f"source_{key}": name for key, name in names.items()}
+                            {"model": question.model}
+                            | names
                             | question._asdict()
                             | {"layer": layer}
-                            | transfer_scores(source, target, predicted)
-                            | {"probe": probe.target}
+                            | transfer_scores(source, target, predicted, probe.settings.has_kl)
+                            | {
+                                "probe": probe.target,
+                                "method": probe.method,
+                                "converged": converged,
+                            }
                         )
+
+    def batch(self, cores: int | None) -> tuple[str, str]:
+        return "sum_up", f"{self.study}.transfer"
+
+    def cost(self) -> Cost:
+        rows = max(texts.size()[0] for texts in self.outline.texts)
+        pairs = len(self.fitted) * len(self.outline.questions) / 4
+        return super().cost()._replace(minutes=10 + pairs * rows * 2e-6)
+
+
+def _layer(probe: ProbeCell) -> int:
+    return probe.layer or 0

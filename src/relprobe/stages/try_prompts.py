@@ -1,53 +1,153 @@
-"""A trial of a study's prompts on a few training rows, before any time is spent on the rest."""
+"""The preflight: a rehearsal of a study on a few training rows, and what the whole will cost."""
 
+from collections import Counter
 from collections.abc import Sequence
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from relprobe import cells, stamps
+from relprobe.cells import Question, middle_layer
+from relprobe.config import Method
 from relprobe.errors import InputError
+from relprobe.plan import costs
 from relprobe.plan.grid import Grid
 from relprobe.stages import Cost
-from relprobe.stages.extract_answers import Answers, Wording
+from relprobe.stages._wording import Wording
+from relprobe.stages.extract_answers import Answers
 from relprobe.stages.fetch_model import ModelStage, Network
 from relprobe.stages.split_contexts import Contexts
+from relprobe.stamps import Record
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from relprobe.rehearsal import Check
+
+_PASSES_OF_AN_INTERVENTION = 4  # over all rows; steering at four strengths takes about so many
+_EVIDENCE_FITS = 12
 
 
 class Preflight(ModelStage):
     rule = "try_prompts"
     outputs = (cells.PREFLIGHT,)
+    version = 2
     uses = (Answers,)
 
     study: str
     model: str
     wordings: Sequence[Wording]
     contexts: dict[str, Contexts]
+    methods: dict[str, Method]
+    counts: dict[Question, dict[str, int]]
+    """The number of each method's cells."""
+    stores: dict[str, int]
+    """The number of each data set's representations."""
+    devices: tuple[str, str]
+    """Of the model, and of the fits."""
 
     @classmethod
     def planned(cls, grid: Grid, study: str, model: str) -> Self:
-        questions = [q for q in grid.selection(study).questions if q.model == model]
+        questions, *chosen = grid.selection(study)
+        questions = [question for question in questions if question.model == model]
+        own = [
+            cell for cell in dict.fromkeys([*chosen[0], *chosen[1]]) if cell.question in questions
+        ]
+        stores = {(c.question.dataset, grid.reads(c.question, grid.methods[c.method])) for c in own}
         return cls(
             study=study,
             model=model,
             network=Network.planned(grid, model),
             wordings=[Wording.planned(grid, question) for question in questions],
             contexts={name: Contexts.planned(grid, name) for name in grid.study(study).pairs},
+            methods={cell.method: grid.methods[cell.method] for cell in own},
+            counts={q: dict(Counter(c.method for c in own if c.question == q)) for q in questions},
+            stores=dict(Counter(dataset for dataset, _ in sorted(stores))),
+            devices=(grid.config.device or "auto", grid.config.fit_device),
         )
 
-    def run(self) -> None:
-        from relprobe import trying
+    def batch(self, cores: int | None) -> None:
+        return None
 
-        model, questions = self.network.model, {}
+    def run(self) -> None:
+        from relprobe import rehearsal, trying
+        from relprobe.context import contexts_of
+        from relprobe.lm import devices
+
+        model, checks, questions, sizes = self.network.model, {}, {}, {}
         tables = {name: contexts.table() for name, contexts in self.contexts.items()}
+        for name, table in tables.items():
+            texts = contexts_of(trying.sample_of(table))
+            checks[f"{name}: activations"], vectors, seconds = rehearsal.check_activations(
+                model, texts
+            )
+            times = len(table) / len(texts)
+            size = (
+                times
+                * vectors.nbytes
+                * self.stores[name]
+                / (1 if model.precision == "float32" else 2)
+            )
+            sizes[name] = {"seconds": times * seconds, "bytes": size}
+        fit_device = None if self.devices[1] == "cpu" else devices.choose(self.devices[1])
+        for name, method in self.methods.items():
+            if fit_device and method.uses_gpu:
+                features = vectors[:, middle_layer(model.depth)]
+                checks[f"a fit of {name}"] = rehearsal.check_fit(method, features, fit_device)
         for wording in self.wordings:
-            table = tables[wording.question.dataset]
             try:
-                found = trying.try_wording(model, wording.prompter(self.network, table), table)
+                found = self._question(wording, tables[wording.question.dataset], checks)
             except InputError as error:  # The other paraphrases still deserve their trial.
                 found = {"error": str(error)}
             questions[str(wording.question)] = found
-        sizes = {name: trying.try_activations(model, table) for name, table in tables.items()}
-        values = {"questions": questions, "activations": sizes}
-        stamps.write_json(self.target, values, self.network.provenance(), self.lineage)
+        rehearsal.refuse_failures(checks, devices.name_of(model.device))
+        values = {"questions": questions, "activations": sizes, "gpu_bytes": devices.peak_bytes()}
+        made = self.network.provenance(model) | {"checks": checks}
+        stamps.write_json(self.target, values, made, self.lineage)
+
+    def _question(
+        self, wording: Wording, table: "pl.DataFrame", checks: dict[str, "Check"]
+    ) -> Record:
+        from relprobe import rehearsal, trying
+        from relprobe.context import contexts_of
+
+        name, model, counts = (
+            str(wording.question),
+            self.network.model,
+            self.counts[wording.question],
+        )
+        k, layer = wording.answer_count, middle_layer(model.depth)
+        fits = [
+            (self.methods[m], n) for m, n in counts.items() if "model" not in self.methods[m].needs
+        ]
+        passes = sum(method.passes * n for method, n in fits) + _EVIDENCE_FITS * Method.passes
+        costing = {
+            "fit_seconds": costs.fit_seconds(passes, len(table), model.width, k),
+            "bytes": 4 * k * (len(table) + sum(counts.values()) * (model.width + len(table) // 2)),
+        }
+        if wording.paraphrase.source == "labels":
+            return costing
+        prompter, sample = wording.prompter(self.network, table), trying.sample_of(table)
+        texts, found = contexts_of(sample), trying.try_wording(model, prompter, sample)
+        seconds = one_pass = found["seconds"] * len(table) / len(sample)
+        checks[f"{name}: answers"] = rehearsal.check_answers(model, prompter, texts)
+        needs = {
+            need: (self.methods[m], n) for m, n in counts.items() for need in self.methods[m].needs
+        }
+        if needs.keys() & {"jacobians", "finals"}:
+            checks[f"{name}: head"] = rehearsal.check_head(model, prompter, texts)
+            seconds += one_pass * ("finals" in needs)
+        if "jacobians" in needs:
+            checks[f"{name}: Jacobian"], one = rehearsal.check_jacobian(
+                model, prompter, texts[0], layer
+            )
+            method, layers = needs["jacobians"]
+            seconds += one * method.model_dump()["samples"] * min(layers, 2)
+            costing["bytes"] += 8 * layers * model.width**2
+        if "model" in needs:
+            checks[f"{name}: intervention"] = rehearsal.check_edit(model, prompter, texts[0], layer)
+            edits = sum(counts.values()) - sum(n for _, n in fits)
+            seconds += one_pass * _PASSES_OF_AN_INTERVENTION * edits
+        return found | costing | {"seconds": seconds}
 
     def cost(self) -> Cost:
-        return self.network.cost(10_000 * len(self.wordings))
+        width = self.network.shape.width
+        return self.network.cost((10_000 + 6 * width) * len(self.wordings), width**2 * 2e-5)

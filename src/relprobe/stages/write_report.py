@@ -1,6 +1,7 @@
 """A study's tables and figures, and the page that shows them all."""
 
 from collections.abc import Sequence
+from dataclasses import field
 from typing import Self
 
 from relprobe import cells, stamps
@@ -24,6 +25,11 @@ class ReportStage(StudyStage):
     """Its version is that of the package `report`."""
 
     reads: Sequence[Spec]
+
+    def batch(self, cores: int | None) -> tuple[str, str]:
+        """What needs no verdict is drawn while the verdicts are found."""
+        waits = any(isinstance(source, Verdicts | Transfer) for source in self.reads)
+        return super().batch(cores) if waits else ("sum_up", f"{self.study}.metrics")
 
     @staticmethod
     def sources_of(grid: Grid, study: str, reads: Sequence[contents.Source]) -> list[Spec]:
@@ -74,12 +80,22 @@ class FigureFiles(ReportStage):
     def of_study(cls, grid: Grid, study: str) -> list[Stage]:
         return [cls.planned(grid, study, name) for name in cls.exhibits(grid, study)[1]]
 
+    @property
+    def shared_work(self) -> object:
+        return self.study, contents.FIGURES[self.figure].title
+
     def run(self) -> None:
+        self.run_together([self])
+
+    @classmethod
+    def run_together(cls, stages: Sequence[Self]) -> None:
         from relprobe.report.figures import draw
 
-        for path, picture in zip(self.paths, draw(self.figure, self.results()), strict=True):
-            with stamps.atomically(path) as partial:
-                partial.write_bytes(picture)
+        pictures = draw(stages[0].figure, stages[0].results())
+        for stage in stages:
+            for path, picture in zip(stage.paths, pictures, strict=True):
+                with stamps.atomically(path) as partial:
+                    partial.write_bytes(picture)
 
 
 class Page(ReportStage):
@@ -87,6 +103,8 @@ class Page(ReportStage):
     outputs = (cells.REPORT,)
 
     figures: Sequence[Stage]
+    tables: Sequence[Stage]
+    command: str = field(compare=False)
 
     @classmethod
     def planned(cls, grid: Grid, study: str) -> Self:
@@ -95,9 +113,11 @@ class Page(ReportStage):
             outline=Outline.planned(grid, study),
             reads=cls.sources_of(grid, study, list(_SOURCES)),
             figures=FigureFiles.of_study(grid, study),
+            tables=TableFiles.of_study(grid, study),
+            command=grid.contents.get("command", "snakemake -j4 --"),
         )
 
     def run(self) -> None:
         from relprobe.report.page import render
 
-        stamps.write_text(self.target, render(self.results()))
+        stamps.write_text(self.target, render(self.results(), self.command))

@@ -1,6 +1,8 @@
 """The figures, in a style for print and for colour-blind readers."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from io import BytesIO
 
 import matplotlib
@@ -27,20 +29,23 @@ _STYLE = {
 }
 
 
-def use_style() -> None:
-    matplotlib.use("agg")
-    seaborn.set_theme("paper", "whitegrid", rc=_STYLE)
-    warnings.filterwarnings("ignore", "Glyph .* missing from font")
+@contextmanager
+def house_style() -> Iterator[None]:
+    """A notebook's own settings come back afterwards."""
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        seaborn.set_theme("paper", "whitegrid", color_codes=False, rc=_STYLE)
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        yield
 
 
+@house_style()
 def draw(name: str, results: Results) -> list[bytes]:
     """The figure in each of its formats."""
-    use_style()
     figure, pictures = FIGURES[name].make(results), []
     for format in cells.FIGURE_FORMATS:
         about: dict[str, str | None] = {"Title": FIGURES[name].title, "Subject": results.digest}
         about |= {"CreationDate": None} if format == "pdf" else {}
-        figure.savefig(stream := BytesIO(), format=format, dpi=200, metadata=about)
+        figure.savefig(stream := BytesIO(), format=format, dpi=150, metadata=about)
         figure.set_layout_engine("none")  # The layout is found once, for both formats.
         pictures.append(stream.getvalue())
     return pictures

@@ -1,6 +1,7 @@
 """Interventions, transfer and the relational map."""
 
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from matplotlib.figure import Figure
 
 from relprobe.cells import Question
 from relprobe.config import Display
+from relprobe.errors import InputError
 from relprobe.report.figures import panels
 from relprobe.report.formats import heading
 from relprobe.report.palette import styles
@@ -28,7 +30,7 @@ def _cases(
     own = results.of_kind(kind)
     cases = list(dict.fromkeys(cell[:2] for cell in results.cells if cell.method in own))
     if not cases:
-        return panels.notice(f"This study has no method of kind `{kind}`.")
+        raise InputError(f"The study `{results.name}` has no method of kind `{kind}`.")
     columns = min(_MOST_COLUMNS, len(cases))
     figure, axes = panels.grid(len(metrics) * -(-len(cases) // columns), columns, (2.1, 1.8))
     for panel in axes.flat:
@@ -95,10 +97,11 @@ def ranks(results: Results) -> Figure:
 
 
 def transfer(results: Results) -> Figure:
-    rows, most = results.transfer_at_verdicts(), len(results.questions) // len(results.models)
-    side = 2.6 + 0.3 * most
-    figure, axes = panels.grid(1, len(results.models), (side + 0.8, side - 0.6))
-    for panel, model in zip(axes[0], results.models, strict=True):
+    rows = results.transfer_at_verdicts().filter(method=results.probe)
+    side = 2.6 + 0.3 * len(results.questions) // len(results.models)
+    figure, axes = panels.grid(len(results.models), 2, (side + 1.2, side - 0.2))
+    cases = product(results.models, ("kl_explained", "auroc_llm"))
+    for panel, (model, metric) in zip(axes.flat, cases, strict=True):
         asked = [question[1:] for question in results.questions if question.model == model]
         matrix, layers = np.full((len(asked), len(asked)), np.nan), {}
         for row in rows.filter(model=model).iter_rows(named=True):
@@ -106,7 +109,7 @@ def transfer(results: Results) -> Figure:
                 asked.index(tuple(row[side + field] for field in Question._fields[1:]))
                 for side in ("source_", "")
             )
-            matrix[source, target], layers[source] = row["kl_explained"], row["layer"]
+            matrix[source, target], layers[source] = row[metric], row["layer"]
         names = ["/".join(dict.fromkeys(names)) for names in asked]
         seaborn.heatmap(
             matrix,
@@ -118,10 +121,10 @@ def transfer(results: Results) -> Figure:
             annot_kws={"fontsize": 6},
             xticklabels=names,
             yticklabels=[f"{name}, layer {layers[i]}" for i, name in enumerate(names)],
-            cbar_kws={"label": "KL explained", "shrink": 0.7, "extend": "min"},
+            cbar_kws={"label": heading(metric), "shrink": 0.7, "extend": "min"},
             ax=panel,
         )
         panel.grid(False)
-        panel.set(title=model, xlabel="applied to", ylabel="fitted on")
+        panel.set(title=f"{model}, {results.probe}", xlabel="applied to", ylabel="fitted on")
         panel.set_xticklabels(names, rotation=40, ha="right", rotation_mode="anchor")
     return figure

@@ -31,34 +31,45 @@ def _triangle(axes: Axes, probs: Array, rows: Rows) -> None:
     axes.spines[:].set_visible(False)
 
 
+def _scatter(axes: Axes, probs: Array, rows: Rows) -> None:
+    """The probability of the first of two answers or, among more, of the model's likeliest."""
+    every = np.arange(len(probs))[:: -(-len(probs) // _MOST_POINTS)]
+    answer = 0 if len(rows.labels) == 2 else rows.test.likeliest[every]
+    points = rows.test.probs[every, answer], probs[every, answer]
+    axes.axline((0, 0), slope=1, color="0.7", linewidth=0.7)
+    axes.plot(*points, "o", ms=2.5, color=nth(0).colour, alpha=0.6, markeredgewidth=0)
+    name = rows.labels[0][:14] if len(rows.labels) == 2 else "its answer"
+    axes.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03), xlabel=f"model: p({name})", aspect="equal")
+
+
 def simplex(results: Results) -> Figure:
+    """A row for each main paraphrase: on the simplex if it has three answers, else as a scatter."""
     chosen = [
-        three[0]
-        for model in results.models
-        for pair in results.pairs
-        if (
-            three := [
-                q for q in results.paraphrases(model, pair) if len(results.asked(q)["labels"]) == 3
-            ]
-        )
+        results.paraphrases(model, pair)[0] for model in results.models for pair in results.pairs
     ]
-    if not chosen:
-        return panels.notice(
-            "The simplex needs a query with three answers, and this study has none."
-        )
-    columns = min(4, max(len(results.controls_of(question, "klrp")) for question in chosen))
-    figure, axes = panels.grid(len(chosen), columns + 1, (1.5, 1.35))
+    columns = min(4, max(len(results.controls_of(q, results.probe)) for q in chosen))
+    has_three = any(len(results.asked(question)["labels"]) == 3 for question in chosen)
+    figure, axes = panels.grid(len(chosen), columns + has_three, (1.6, 1.6))
     for line, question in zip(axes, chosen, strict=True):
-        rows, fitted = results.rows(question), results.controls_of(question, "klrp")
+        rows, fitted = results.rows(question), results.controls_of(question, results.probe)
         first = int(len(fitted) > columns)  # Layer 0 sees one token, and shows the least.
         picked = np.linspace(first, len(fitted) - 1, columns).round().astype(int)
+        draw = _triangle if len(rows.labels) == 3 else _scatter
         for panel, cell in zip(line, (fitted[index] for index in picked), strict=False):
-            _triangle(panel, np.exp(results.predictions(cell)), rows)
-            panel.set_title(f"klrp, layer {cell.layer}")
-        _triangle(line[-1], rows.test.probs, rows)
-        line[-1].set_title("the model")
-        line[0].set_ylabel(panels.wrapped(question.model, question.dataset, width=20))
-    figure.supxlabel("Test rows, marked by the model's likeliest answer", fontsize=8)
+            draw(panel, np.exp(results.predictions(cell)), rows)
+            mark = (
+                ""
+                if results.read(cell.target).get("converged", True)
+                else f"\n{panels.UNCONVERGED}"
+            )
+            panel.set_title(f"{cell.method}, layer {cell.layer}{mark}")
+        if draw is _triangle:
+            _triangle(line[-1], rows.test.probs, rows)
+            line[-1].set_title("the model")
+        elif has_three:
+            line[-1].set_visible(False)
+        names = question.model, f"{question.dataset} {question.paraphrase}"
+        line[0].set_ylabel(panels.wrapped(*names, *["probe"] * (draw is _scatter), width=22))
     return figure
 
 
@@ -80,7 +91,10 @@ def peakedness(results: Results) -> Figure:
                 markersize=3.5,
                 ax=panel,
             )
-        panel.set(title=panels.pair_title(pair), xlabel="highest probability", xlim=(0, 1))
+        title = panels.wrapped(
+            " ".join(dict.fromkeys(pair)), results.paraphrases(model, pair)[0].paraphrase
+        )
+        panel.set(title=title, xlabel="highest probability", xlim=(0, 1))
     axes[0, 0].set_ylabel("share of rows")
     panels.legend(figure, look)
     return figure

@@ -7,6 +7,7 @@ import polars as pl
 from matplotlib.figure import Figure
 
 from relprobe.cells import Question
+from relprobe.errors import InputError
 from relprobe.report.figures import panels
 from relprobe.report.formats import heading
 from relprobe.report.palette import Style, nth
@@ -25,15 +26,21 @@ def _flagged(name: str, results: Results, question: Question) -> str:
     return f"{name} ({settled[0]})".strip() if settled else name
 
 
-def _by_layer(results: Results, metrics: Sequence[str], lines: Lines, one_legend: bool) -> Figure:
-    rows = list(product(results.models, metrics))
-    height = 1.55 if one_legend else 1.55 + 0.6 / len(metrics)
-    figure, axes = panels.grid(len(rows), len(results.pairs), (2.1, height))
+def _by_layer(
+    results: Results,
+    metrics: Sequence[str],
+    lines: Lines,
+    columns: Sequence[tuple[str, ...]],
+    method: str = "",
+) -> Figure:
+    """A column that names a paraphrase shows it alone, and the figure then has one legend."""
+    rows, one_legend = list(product(results.models, metrics)), len(columns[0]) == 3
+    height = 1.55 + (0.3 if one_legend else 0.9) / len(metrics)
+    figure, axes = panels.grid(len(rows), len(columns), (2.1, height))
     shown: dict[str, Style] = {}
-    for (row, (model, metric)), (column, pair) in product(
-        enumerate(rows), enumerate(results.pairs)
-    ):
-        panel, asked = axes[row, column], results.paraphrases(model, pair)
+    for (row, (model, metric)), (column, names) in product(enumerate(rows), enumerate(columns)):
+        panel = axes[row, column]
+        asked = [q for q in results.questions if q[: 1 + len(names)] == (model, *names)]
         drawn = {
             n: style for n, data, style in lines(asked) if panels.curve(panel, data, metric, style)
         }
@@ -48,39 +55,41 @@ def _by_layer(results: Results, metrics: Sequence[str], lines: Lines, one_legend
             panels.legend(panel, {name: style for name, style in drawn.items() if name})
         depth = results.asked(asked[0])["model"]["depth"]
         panel.set_xlim(-0.03 * depth, 1.03 * depth)
-        title = panels.pair_title(pair) if row == 0 else ""
-        if one_legend and metric == metrics[0]:
-            title = _flagged(title, results, asked[0])
-        panel.set_title(title)
+        if metric == metrics[0]:
+            own = [_flagged(names[2], results, asked[0])] if one_legend else []
+            panel.set_title(panels.wrapped(model, " ".join(dict.fromkeys(names[:2])), *own))
         panel.set_xlabel("layer" if metric == metrics[-1] else "")
-        unit = ", nats" if metric == "kl" else ""
-        panel.set_ylabel(
-            panels.wrapped(model, heading(metric) + unit, width=20) if column == 0 else ""
-        )
+        label = heading(metric) + ", nats" * (metric == "kl") + f" of {method}" * bool(method)
+        panel.set_ylabel(panels.wrapped(label, width=22) if column == 0 else "")
     if one_legend:
         panels.legend(figure, shown)
     return figure
 
 
 def methods(results: Results) -> Figure:
-    """Each method on the main paraphrase or, if it cannot run there, on the first it can."""
-    look = {method: results.styles[method] for method in results.probes}
+    """A panel compares methods on one paraphrase's answers.
+
+    It is the main one, and also the first on which a method runs that cannot run there.
+    """
+    first: dict[tuple[str, ...], tuple[str, ...]] = {}
+    for cell in results.cells:
+        first.setdefault((cell.method, *cell.question[1:3]), cell.question[1:])
+    columns = [
+        q[1:] for q in results.questions if q.model == results.models[0] and q[1:] in first.values()
+    ]
 
     def lines(asked: list[Question]) -> Iterator[tuple[str, pl.DataFrame, Style]]:
-        for method, style in look.items():
-            for question in asked:
-                if len(rows := of(results.metrics, question).filter(method=method)):
-                    other = "" if question == asked[0] else f" ({question.paraphrase})"
-                    yield method + other, rows, panels.style_for(rows, style)
-                    break
+        for method in results.probes:
+            if len(rows := of(results.metrics, asked[0]).filter(method=method)):
+                yield method, rows, panels.style_for(rows, results.styles[method])
 
-    return _by_layer(results, METRICS, lines, one_legend=True)
+    return _by_layer(results, METRICS, lines, columns)
 
 
 def _by_paraphrase(results: Results, metrics: Sequence[str], chosen: list[str]) -> Figure:
     """A colour for each paraphrase. A second method is dashed."""
     if not chosen:
-        return panels.notice("This study has no method that this figure shows.")
+        raise InputError(f"The study `{results.name}` has no method that this figure shows.")
 
     def lines(asked: list[Question]) -> Iterator[tuple[str, pl.DataFrame, Style]]:
         for (second, method), (index, question) in product(enumerate(chosen[:2]), enumerate(asked)):
@@ -91,15 +100,20 @@ def _by_paraphrase(results: Results, metrics: Sequence[str], chosen: list[str]) 
                 nth(index)._replace(dashed=second > 0),
             )
 
-    figure = _by_layer(results, metrics, lines, one_legend=False)
-    panels.legend(figure, {name: Style("black", "", i > 0) for i, name in enumerate(chosen[:2])})
+    figure = _by_layer(results, metrics, lines, results.pairs, "" if chosen[1:] else chosen[0])
+    kinds = {
+        f"{('solid', 'dashed')[i]}: {name}": Style("0.4", "", i > 0)
+        for i, name in enumerate(chosen[:2])
+    }
+    panels.legend(figure, kinds if chosen[1:] else {})
     return figure
 
 
 def _main_probes(results: Results) -> list[str]:
     """KL-RP in either recipe or, in a study without it, the first other probe."""
     real = [method for method in results.probes if method not in results.nulls]
-    return [method for method in real if method in results.of_kind("klrp", "adam")] or real[:1]
+    own = [method for method in real if method in results.of_kind("klrp", "adam")]
+    return own or real[:1] or results.probes[:1]
 
 
 def paraphrases(results: Results) -> Figure:
@@ -112,16 +126,3 @@ def all_paraphrases(results: Results) -> Figure:
 
 def svm(results: Results) -> Figure:
     return _by_paraphrase(results, ["f1_gt", "f1_llm"], results.of_kind("svm"))
-
-
-def overview(rows: pl.DataFrame, styles: dict[str, Style]) -> Figure:
-    """One question's KL explained and F1(LLM) by layer, for each method in the rows."""
-    figure, axes = panels.grid(1, 2, (3.2, 1.9))
-    drawn: dict[str, Style] = {}
-    for panel, metric in zip(axes[0], ("kl_explained", "f1_llm"), strict=True):
-        for method, style in styles.items():
-            style = panels.style_for(own := rows.filter(method=method), style)
-            drawn |= {method: style} if panels.curve(panel, own, metric, style) else {}
-        panel.set(xlabel="layer", ylabel=heading(metric), ylim=(-0.25, 1.02))
-    panels.legend(figure, drawn)
-    return figure

@@ -1,37 +1,43 @@
 """Grids of panels, curves with their bands, and legends."""
 
 import textwrap
+from io import BytesIO
 from typing import Any
 
+import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import LogLocator, NullLocator
 
 from relprobe.report.palette import Style
 
+UNCONVERGED, BELOW = "did not converge", "lies below the axis"
+_MARKS: dict[str, dict[str, Any]] = {
+    UNCONVERGED: {"marker": "o", "ms": 7, "mfc": "none", "color": "#B00020", "linestyle": ""},
+    BELOW: {"marker": 11, "ms": 4, "color": "0.3", "linestyle": ""},
+}
+_MOST_TICKS = 7
 _LEAST_KL = 1e-5  # An exact fit would stretch a logarithmic axis down to rounding error.
+
+
+class Picture(Figure):
+    """A notebook shows it without pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(stream := BytesIO(), format="png", dpi=130)
+        return stream.getvalue()
 
 
 def grid(rows: int, columns: int, size: tuple[float, float] = (2.1, 1.55)) -> tuple[Figure, Any]:
     inches = max(4.2, 0.6 + columns * size[0]), 0.9 + rows * size[1]
-    figure = Figure(figsize=inches, layout="constrained")
+    figure = Picture(figsize=inches, layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False)
 
 
 def wrapped(*lines: str, width: int = 28) -> str:
     return "\n".join(textwrap.fill(line, width) for line in lines)
-
-
-def pair_title(pair: tuple[str, str]) -> str:
-    return wrapped(*dict.fromkeys(pair))
-
-
-def notice(text: str) -> Figure:
-    figure = Figure(figsize=(4.2, 0.8))
-    figure.text(0.5, 0.5, wrapped(text, width=55), ha="center", va="center")
-    return figure
 
 
 def blank(axes: Axes, text: str) -> None:
@@ -64,9 +70,23 @@ def curve(axes: Axes, rows: pl.DataFrame, metric: str, style: Style, x: str = "l
         axes.vlines(places, low, high, color=style.colour, linewidth=1.1)
     else:
         axes.fill_between(places, low, high, **band)
+    if "converged" in rows and len(stopped := rows.filter(converged=False)):
+        axes.plot(stopped[x], stopped[metric], **_MARKS[UNCONVERGED], label=UNCONVERGED)
     if x == "layer":
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+        own = (line for line in axes.lines if line.get_transform() is axes.transData)
+        drawn = sorted({place for line in own for place in np.ravel(line.get_xdata())})
+        axes.set_xticks(drawn[:: -(-len(drawn) // _MOST_TICKS)])
     return True
+
+
+def floor_at(axes: Axes, floor: float) -> None:
+    """End the axis there. A value below it leaves the panel, and an arrow at the edge says so."""
+    for line in [line for line in axes.lines if line.get_transform() is axes.transData]:
+        x, y = np.asarray(line.get_xydata()).T
+        if (below := y < floor).any():
+            look: dict[str, Any] = _MARKS[BELOW] | {"color": line.get_color()}
+            axes.plot(x[below], np.full(below.sum(), floor), **look, clip_on=False, label=BELOW)
+    axes.set_ylim(floor, 1.02)
 
 
 def kl_axis(axes: Axes) -> None:
@@ -82,14 +102,21 @@ def kl_axis(axes: Axes) -> None:
 def legend(place: Figure | Axes, styles: dict[str, Style]) -> None:
     """Below a figure, or below a panel's axis label."""
     handles = [Line2D([], [], **_look(style)) for style in styles.values()]
-    longest = max(map(len, styles), default=0)
+    panels = place.axes if isinstance(place, Figure) else []
+    marks = [
+        mark for mark in _MARKS if any(line.get_label() == mark for p in panels for line in p.lines)
+    ]
+    handles, names = handles + [Line2D([], [], **_MARKS[mark]) for mark in marks], [*styles, *marks]
+    if not names:
+        return
+    longest = max(map(len, names))
     if isinstance(place, Figure):
         columns = max(1, int(place.get_figwidth() / (0.6 + 0.065 * longest)))
-        place.legend(handles, styles, loc="outside lower center", ncols=columns, frameon=False)
+        place.legend(handles, names, loc="outside lower center", ncols=columns, frameon=False)
     else:
         place.legend(
             handles,
-            styles,
+            names,
             loc="upper center",
             bbox_to_anchor=(0.5, 0),
             borderaxespad=4.6,

@@ -1,16 +1,18 @@
 """What a probe's score means. docs/verdicts.md gives the reason for each threshold."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from relprobe import metrics
 from relprobe.arrays import Array
 from relprobe.scores import AnsweredRows, probe_statistics
 
+if TYPE_CHECKING:
+    from relprobe.rows import Rows
+
 UNANSWERED_MASS = 0.01
 ONE_ANSWER = 0.99
 MOSTLY_ONE_ANSWER, FLAT_CSS = 0.9, 0.95
 CONSTANT_CSS = 0.999
-STRONG_EXPLAINED = 0.8
 
 
 class Predictions(NamedTuple):
@@ -23,7 +25,7 @@ class Predictions(NamedTuple):
 
 
 def evidence(test: AnsweredRows, predictions: Predictions) -> dict[str, Any]:
-    """The probe's scores, and its paired gains over each control."""
+    """A cell's scores on the test part, and its paired gains over each control."""
     probe, random, constant, lexical = (
         probe_statistics(test, predicted, predictions.constant) for predicted in predictions
     )
@@ -52,51 +54,28 @@ def judge_answers(llm: dict[str, Any]) -> tuple[str, str] | None:
     return None
 
 
-def judge(llm: dict[str, Any], found: dict[str, Any], layer: int | None) -> tuple[str, str]:
-    """The first verdict that applies, and a sentence that says why."""
+def judge(llm: dict[str, Any], found: dict[str, Any], layer: int | None = None) -> tuple[str, str]:
+    """The first verdict that applies to these findings, and the sentences that say why."""
+    from relprobe.verdicts.sentences import sentence
+
     if settled := judge_answers(llm):
         return settled
-
-    def beats(metric: str, *controls: str) -> bool:
-        return all(found[f"{metric}_gain_{control}_low"] > 1e-9 for control in controls)
-
-    if found["kl_explained"] is None or not beats("kl", "random", "constant"):
-        return "none", f"At its best layer, {layer}, the probe does no better than the null."
-    explained = f"explains {_share(found, 'kl_explained')} of the KL"
-    whole = found["kl_explained_low"] >= STRONG_EXPLAINED
-    if not whole and not beats("f1", "random", "constant"):
-        return "none", (
-            f"At layer {layer} the probe {explained}, but finds the likeliest answer no better "
-            "than the null."
-        )
-    ngrams = f"n-grams explain {_share(found, 'lexical_kl_explained')}"
-    if not beats("kl", "lexical"):
-        return "lexical", (
-            f"At layer {layer} the probe {explained}, which is not clearly more than the words "
-            f"alone give: {ngrams}."
-        )
-    if whole:
-        return (
-            "strong",
-            f"At layer {layer} the probe reads the whole distribution: it {explained}; {ngrams}.",
-        )
-    f1 = f"{found['f1_llm']:.2f} [{found['f1_llm_low']:.2f}, {found['f1_llm_high']:.2f}]"
-    return "weak", (
-        f"At layer {layer} the probe reads the likeliest answer with F1 {f1}, and {explained}; "
-        f"{ngrams}."
-    )
-
-
-def _share(found: dict[str, Any], name: str) -> str:
-    value, low, high = (round(100 * found[name + end]) for end in ("", "_low", "_high"))
-    return f"{value}% [{low}%, {high}%]"
+    steps = {"reads_answer": "none", "beyond_words": "lexical", "reads_distribution": "weak"}
+    word = next((word for name, word in steps.items() if found[name] != "yes"), "strong")
+    return word, sentence(found)
 
 
 def verdict(
-    test: AnsweredRows, llm: dict[str, Any], predictions: Predictions, layer: int | None
+    rows: "Rows",
+    llm: dict[str, Any],
+    predictions: Predictions,
+    crossed: dict[str, Array],
+    questions: int = 1,
 ) -> dict[str, Any]:
-    """A row of verdicts.csv, without the names."""
-    found = evidence(test, predictions)
-    word, sentence = judge(llm, found, layer)
+    """A row of verdicts.csv, without the names. `crossed` comes from `cross_fit`."""
+    from relprobe.verdicts.findings import findings
+
+    found = findings(rows.all[rows.places(crossed["ids"])], crossed, questions)
+    word, words = judge(llm, found)
     own = {name: llm[name] for name in ("label_mass", "css", "top_share")}
-    return {"verdict": word, "sentence": sentence} | own | found
+    return {"verdict": word, "sentence": words} | own | evidence(rows.test, predictions) | found

@@ -1,0 +1,281 @@
+"""A fitted probe, and applying it to new texts."""
+
+import html
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from relprobe import cells, inputs, probes, receipts, store
+from relprobe.arrays import Array
+from relprobe.config import Paraphrase, Representation
+from relprobe.context import contexts_of, fields_of, turns_of
+from relprobe.errors import InputError
+from relprobe.plan.sources import folder_content
+from relprobe.report.palette import nth
+from relprobe.spans import characters
+
+if TYPE_CHECKING:
+    from relprobe.lm.load import Checkpoint
+    from relprobe.lm.model import LanguageModel
+    from relprobe.lm.prompt import Prompter
+    from relprobe.lm.wrapped import Wrapped
+
+Folder = str | Path
+
+
+def built(folder: Folder, target: str | Path) -> Path:
+    """A result's path, if it is there and nothing that it stems from has been replaced."""
+    path = Path(folder, target)
+    if not path.is_file():
+        raise InputError(f"There is no {path}. Build it with `snakemake -j4 {target}`.")
+    receipts.check_lineage(os.path.relpath(path, folder), folder)
+    return path
+
+
+@dataclass
+class Probe:
+    """A fitted probe."""
+
+    kind: str
+    weights: probes.Weights = field(repr=False)
+    labels: list[str]
+    """The answers, in the order of the predicted columns."""
+    about: dict[str, Any] = field(repr=False)
+    """A saved probe's provenance, or the notes of a fit on arrays."""
+    folder: Path = field(default=Path(), repr=False)
+    cell: cells.Cell | None = field(default=None, repr=False)
+    _prompter: "Prompter | None" = field(default=None, init=False, repr=False, compare=False)
+
+    def predict(self, features: Any) -> Array:
+        """Probabilities, rows × answers, from representations, rows × width."""
+        if "activations" not in probes.kind(self.kind).Settings.needs:
+            raise InputError(f"`{self.kind}` reads texts, not representations: use `apply`.")
+        given = inputs.matrix("features", features, np.float32)
+        width = len(
+            next(self.weights[n] for n in ("mean", "origin", "weight") if n in self.weights)
+        )
+        if given.shape[1] != width:
+            raise InputError(
+                f"`features` has {given.shape[1]} columns, and the probe reads {width}."
+            )
+        return np.asarray(np.exp(self.log_probs(given)))
+
+    def apply(
+        self,
+        texts: Any = None,
+        model: "Wrapped | None" = None,
+        fields: Mapping[str, Any] | None = None,
+    ) -> pl.DataFrame:
+        """`text`, the likeliest `answer` and `p_{label}`. They are null for an unusable text.
+
+        The model runs only up to the probe's layer. A `model` from `wrap` replaces its own.
+        """
+        texts = [texts] if isinstance(texts, str) else texts
+        texts = texts if texts is None else inputs.listed("texts", texts)
+        table = self._table(texts, fields)
+        contexts = contexts_of(table)
+        probs = np.full((len(table), len(self.labels)), np.nan)
+        if self.layer is None:
+            usable = [row for row, text in enumerate(contexts) if text]
+            probs[usable] = np.exp(log_probs_of([self], None, [contexts[i] for i in usable])[0])
+        else:
+            with self.checked(model).use(self.layer) as own:
+                usable = [i for i, text in enumerate(contexts) if not self.obstacle(own, text)]
+                probs[usable] = np.exp(log_probs_of([self], own, [contexts[i] for i in usable])[0])
+        as_given = texts is not None and all(isinstance(text, str) for text in texts)
+        return self.answers_table(
+            pl.Series("text", texts, pl.String) if as_given else table["text"], probs
+        )
+
+    def trace(self, text: str, model: "Wrapped | None" = None) -> "Trace":
+        """The probe's answer after each token. It was fitted on whole texts, not on starts."""
+        from relprobe.lm.activations import running
+
+        if not isinstance(text, str) or not text.strip():
+            raise InputError("`trace` takes one text that is not empty.")
+        (context,) = self._table([text], None)["text"]
+        if self.layer is None or self.reads.span or self.reads.within == "prompt":
+            raise InputError("Only a probe that reads a whole context alone can be traced.")
+        with self.checked(model).use(self.layer) as own:
+            if reason := self.obstacle(own, context):
+                raise InputError(f"This text cannot be traced: {reason}.")
+            tokens, vectors = running(own, context, self.layer, self.reads.pool)
+        return Trace(
+            self.answers_table(pl.Series("token", tokens), np.exp(self.log_probs(vectors)))
+        )
+
+    def answers_table(self, first: pl.Series, probs: Array) -> pl.DataFrame:
+        answers = [None if np.isnan(row[0]) else self.labels[row.argmax()] for row in probs]
+        columns = {f"p_{label}": probs[:, i] for i, label in enumerate(self.labels)}
+        answer = pl.Series(answers, dtype=pl.String)
+        return pl.DataFrame({first.name: first, "answer": answer, **columns}).fill_nan(None)
+
+    def log_probs(self, features: Array) -> Array:
+        return probes.kind(self.kind).predict(self.weights, features)
+
+    @property
+    def layer(self) -> int | None:
+        layer: int | None = self.about["layer"]
+        return layer
+
+    @cached_property
+    def reads(self) -> Representation:
+        return Representation(**self.about.get("reads", {}))
+
+    def prompter(self, model: "LanguageModel") -> "Prompter":
+        """For asking the model the probe's own question."""
+        from relprobe.lm.prompt import Prompter
+
+        if "paraphrase" not in self.about:
+            raise InputError(
+                f"The probe {self.cell.target if self.cell else ''} has no prompt to ask with: it "
+                "was fitted on labels, or stems from format 1 and must be rebuilt."
+            )
+        if not self._prompter or self._prompter.tokens is not model.tokens:
+            asked = Paraphrase(**self.about["paraphrase"])
+            form = self.about["fields"], self.about["conversations"]
+            self._prompter = Prompter(model.tokens, asked, asked.answers or {}, *form)
+        return self._prompter
+
+    def obstacle(self, model: "LanguageModel", text: str, asks: bool = False) -> str | None:
+        """Why the probe cannot read this text or, if it `asks`, the model cannot answer."""
+        from relprobe.lm.activations import tokens_read
+        from relprobe.lm.answers import longest_row
+
+        if not text:
+            return "the text is empty"
+        prompter = self.prompter(model) if asks or self.reads.within == "prompt" else None
+        needed = {self.reads.span, *(self.about["fields"] if prompter else ())} - {None, "context"}
+        if lacking := needed - set(fields_of(text)):
+            raise InputError(
+                f"This probe needs the `fields` {', '.join(sorted(map(str, lacking)))}."
+            )
+        if bool(turns_of(text)) != bool(self.about.get("conversations")) and "fields" in self.about:
+            kind = "conversations" if self.about["conversations"] else "plain texts"
+            raise InputError(f"This probe was fitted on {kind}, and reads nothing else.")
+        try:
+            characters(text, self.reads)
+            length = (
+                longest_row(prompter, text) if prompter else len(tokens_read(model, None, text))
+            )
+        except InputError as error:
+            return str(error).removesuffix(".")
+        if length > (model.window or length):
+            return f"it takes {length:,} tokens, and the model's window is {model.window:,}"
+        return None if length else "the text has no tokens"
+
+    def _table(self, texts: Any, fields: Mapping[str, Any] | None) -> pl.DataFrame:
+        if "model" not in self.about:
+            raise InputError("This probe was fitted on arrays and knows no model: use `predict`.")
+        data = self.about["data"]
+        return inputs.table_of(
+            texts, fields, data.get("strip", True), data.get("form", {}).get("context")
+        )
+
+    def checked(self, model: "Wrapped | None") -> "Checkpoint | Wrapped":
+        """The given model if it has the right shape, or else the probe's own."""
+        if model is None:
+            return self.source
+        if not hasattr(model, "has_adapter"):
+            raise InputError("`model` must come from `relprobe.wrap(network, tokenizer)`.")
+        config, own = model.network.config.get_text_config(), self.about["model"]
+        if (config.num_hidden_layers, config.hidden_size) != (
+            own["depth"],
+            own.get("width", config.hidden_size),
+        ):
+            raise InputError(
+                f"This is not the model that the probe was fitted on, {own['source']}."
+            )
+        return model
+
+    @cached_property
+    def source(self) -> "Checkpoint | Wrapped":
+        """The model that it was fitted on, at the recorded weights."""
+        from relprobe.lm.load import Checkpoint
+
+        model = self.about["model"]
+        named = self.folder / cells.MODEL.format(model=model["name"])
+        if model.get("content") and named.exists():  # The same weights may have moved since.
+            model = model | {"source": store.read_json(named)["source"]}
+        base, seed = (
+            self._pinned(model["base"]) if "base" in model else None,
+            model.get("weights_seed"),
+        )
+        return Checkpoint(*self._pinned(model), model["precision"], base=base, weights_seed=seed)
+
+    def _pinned(self, model: dict[str, Any]) -> tuple[str, str | None]:
+        source, content = model["source"], model.get("content")
+        if model["revision"]:
+            return source, model["revision"]
+        if content and folder_content(source, self.folder) != content:
+            raise InputError(
+                f"{source} does not hold the weights that this probe was fitted on. Put them "
+                "back, or run snakemake to fit the probe again."
+            )
+        return str(self.folder / Path(source).expanduser()), None
+
+
+def log_probs_of(
+    fitted: Sequence[Probe], model: "LanguageModel | None", texts: Sequence[str]
+) -> list[Array]:
+    """For each probe of one model, rows × answers. All that read the context alone share a pass."""
+    found = [np.empty((0, len(probe.labels))) for probe in fitted]
+    passes: dict[int | None, list[int]] = {}
+    for index, probe in enumerate(fitted if texts else ()):
+        if probe.layer is None:
+            found[index] = probe.log_probs(np.array([*map(str, texts)], object))
+        else:
+            passes.setdefault(index if probe.reads.within == "prompt" else None, []).append(index)
+    for asking, members in passes.items():
+        from relprobe.lm.activations import read_together
+
+        assert model
+        layers = sorted({fitted[index].layer or 0 for index in members})
+        reads = list(dict.fromkeys(fitted[index].reads for index in members))
+        prompter = None if asking is None else fitted[asking].prompter(model)
+        with read_together(model, texts, layers, reads, prompter) as vectors:
+            for own, chunks in zip(reads, vectors, strict=True):
+                for chunk, index in (
+                    (c, i) for c in chunks for i in members if fitted[i].reads == own
+                ):
+                    features = chunk[:, layers.index(fitted[index].layer or 0)]
+                    found[index] = np.vstack([found[index], fitted[index].log_probs(features)])
+    return found
+
+
+def load_probe(target: str | Path, folder: Folder = ".") -> Probe:
+    """The probe that was saved beside a cell, by the cell's target name."""
+    weights, about = store.read_arrays(built(folder, Path(target).with_suffix(".npz")))
+    if "test_ids" not in weights:
+        raise InputError(f"{target} is no cell. Name one such as .../klrp/layer-15.json.")
+    del weights["test_ids"], weights["test_log_probs"]
+    kind, cell = about["settings"]["kind"], cells.Cell.of(str(target))
+    return Probe(kind, weights, about["labels"], about, Path(folder).resolve(), cell)
+
+
+class Trace(pl.DataFrame):
+    """A table of tokens that a notebook shows as text, coloured by the probe's answer."""
+
+    def _repr_html_(self, **_: Any) -> str:
+        labels = [name.removeprefix("p_") for name in self.columns[2:]]
+
+        def marked(text: str, label: str, strength: float, tip: str = "") -> str:
+            colour = f"{nth(labels.index(label)).colour}{round(150 * strength):02x}"
+            style = f"background:{colour};white-space:pre-wrap"
+            return f'<span style="{style}" title="{html.escape(tip)}">{html.escape(text)}</span>'
+
+        pieces = []
+        for token, answer, *probs in self.iter_rows():
+            sureness = (max(probs) - 1 / len(probs)) / (1 - 1 / len(probs))
+            pieces.append(marked(token, answer, max(sureness, 0), f"{answer} {max(probs):.2f}"))
+        key = " ".join(marked(label, label, 1) for label in labels if label in self["answer"])
+        return (
+            f"<p>{''.join(pieces)}</p><p><small>{key} The stronger the colour, the surer the "
+            "answer. The probe was fitted on whole texts, and not on their starts.</small></p>"
+        )

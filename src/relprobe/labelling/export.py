@@ -1,0 +1,148 @@
+"""A linear probe as two files that need nothing but transformers."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from relprobe import cells, stamps, store
+from relprobe.errors import InputError
+from relprobe.fitted import Folder, Probe, built, load_probe
+from relprobe.report.formats import Table, as_markdown, markdown_text, shown
+
+_POOLS = {"last": "[-1]", "mean": "[{lead}:].mean(0)", "max": "[{lead}:].amax(0)"}
+_LINES = """\
+import torch
+from safetensors.torch import load_file
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+source, options = {source!r}, {options!r}
+tokenizer = AutoTokenizer.from_pretrained(source, **options)
+model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.{dtype}, **options{attention})
+probe, seen = load_file("probe.safetensors"), []
+model.get_submodule({block!r}).{hook}
+
+@torch.no_grad()
+def probabilities(text):
+    ids = tokenizer({text}, add_special_tokens=False, split_special_tokens=True).input_ids
+    model(torch.tensor([{lead!r} + ids]))
+    features = seen.pop().float(){pool}
+    return dict(zip({labels!r}, (probe["weight"] @ features + probe["bias"]).softmax(0).tolist()))
+
+print(probabilities("Put your text here."))
+"""
+_BEFORE = "register_forward_pre_hook(lambda _, given: seen.append(given[0][0]))"
+_AFTER = "register_forward_hook(lambda _, __, h: seen.append((h[0] if type(h) is tuple else h)[0]))"
+
+
+def export(cell: str | Path, destination: Folder, folder: Folder = ".") -> None:
+    """Write `probe.safetensors` and a `README.md` card. Neither may exist yet."""
+    from safetensors.numpy import save
+
+    probe, paths = (
+        load_probe(cell, folder),
+        [Path(destination, n) for n in ("probe.safetensors", "README.md")],
+    )
+    if reason := _obstacle(probe):
+        raise InputError(f"{cell} cannot be exported: {reason}. `relprobe label` can apply it.")
+    if taken := [path for path in paths if path.exists()]:
+        raise InputError(f"{taken[0]} exists already. Nothing was written.")
+    scores = store.read_json(built(folder, Path(cell).with_suffix(".json")))
+    card = _card(probe, scores, _verdicts(probe))
+    arrays = {"weight": probe.weights["weight"].T, "bias": probe.weights["bias"]}
+    with stamps.atomically(paths[0]) as partial:
+        partial.write_bytes(
+            save({n: np.ascontiguousarray(a, np.float32) for n, a in arrays.items()})
+        )
+    stamps.write_text(paths[1], card)
+
+
+def _obstacle(probe: Probe) -> str | None:
+    reads, model = probe.reads, probe.about["model"]
+    if set(probe.weights) != {"weight", "bias"}:
+        return f"`{probe.kind}` is more than a weight and a bias on a representation"
+    if (
+        reads.span
+        or reads.within == "prompt"
+        or reads.pool not in _POOLS
+        or probe.about.get("conversations")
+    ):
+        return "it reads a span, a prompt or a conversation, which the card's lines do not build"
+    if model.get("weights_seed") is not None:
+        return "its model has random weights"
+    return None
+
+
+def _verdicts(probe: Probe) -> list[str]:
+    """From each current study that judges this method on this question."""
+    found = []
+    for path in sorted(probe.folder.glob(cells.CONTROL_METRICS.format(study="*"))):
+        try:
+            records = store.read_provenance(built(probe.folder, path)).get("verdicts", [])
+        except InputError:
+            continue
+        found += [
+            f"The study {markdown_text(path.parent.name)} calls this relation "
+            f"**{row['verdict']}**, "
+            f"with layer {row['layer']} as its best. {row['sentence']}"
+            for row in records
+            if probe.cell and (own := cells.Cell.of(row["target"])) and own[:2] == probe.cell[:2]
+        ]
+    return found or ["No study has judged this probe."]
+
+
+def _lines(probe: Probe) -> str:
+    model, layer = probe.about["model"], probe.layer or 0
+    with probe.source.use(layer) as loaded:
+        names = {module: name for name, module in loaded.network.named_modules()}
+        block, lead = names[loaded.blocks[max(layer - 1, 0)]], loaded.tokens.lead
+        is_capped = getattr(loaded.config, "attn_logit_softcapping", None)
+    return _LINES.format(
+        source=model["source"]
+        if model["revision"]
+        else str(probe.folder / Path(model["source"]).expanduser()),
+        options={"revision": model["revision"]} if model["revision"] else {},
+        dtype="float32" if model["precision"] == "float32" else "bfloat16",
+        attention=', attn_implementation="eager"' if is_capped else "",
+        block=block,
+        hook=_AFTER if layer else _BEFORE,
+        text="text.strip()" if probe.about["data"].get("strip", True) else "text",
+        lead=lead,
+        pool=_POOLS[probe.reads.pool].format(lead=len(lead)),
+        labels=probe.labels,
+    )
+
+
+def _card(probe: Probe, scores: stamps.Record, verdicts: list[str]) -> str:
+    model, about = probe.about["model"], probe.about
+    named = ("kl_explained", "f1_llm", "f1_gt", "auroc_llm", "n_train", "n_test")
+    facts = {
+        "model": model["source"],
+        "revision": model["revision"]
+        or f"a folder whose files have the digest {model.get('content')}",
+        "precision": model["precision"],
+        "layer": f"{probe.layer} of {model['depth']}, where 0 is the input of the first block",
+        "representation": f"the {probe.reads.pool} of the text's tokens, before any final norm",
+        "method": probe.kind,
+        "data set": about["data"]["name"],
+        "prompt": about["prompt"] or about["form"],
+        "labels": ", ".join(probe.labels),
+    } | {name: shown(scores, name) for name in named if scores.get(name) is not None}
+    table = Table(
+        "Scores are on the test part, with 95% intervals",
+        pl.DataFrame([*facts.items()], ["what", "value"], orient="row"),
+    )
+    rounding = (
+        ""
+        if model["precision"] in ("float32", "bfloat16")
+        else " They leave the model unquantised, so the probabilities will differ a little."
+    )
+    return (
+        "# A linear probe\n\nIt predicts, from a model's representation of a text alone, what the "
+        f"model would answer to the prompt below.\n\n{as_markdown(table)}\n## Verdict\n\n"
+        + "\n\n".join(verdicts)
+        + "\n\n## Applying it\n\n`weight` is answers × width and applies to raw features, as does "
+        "`bias`. These lines read the layer through a hook, because the last of transformers' "
+        f"`hidden_states` is taken after the final norm and would give other answers.{rounding}\n\n"
+        f"```python\n{_lines(probe)}```\n"
+    )

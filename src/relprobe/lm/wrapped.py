@@ -1,0 +1,94 @@
+"""A model that the user has loaded. It is borrowed for a call, and left as it was found."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+
+from relprobe.errors import InputError
+from relprobe.lm.model import LanguageModel
+from relprobe.lm.tokens import Tokens
+from relprobe.lm.widen import Widening, lacks_bfloat16
+
+_MEMORIES: WeakKeyDictionary[Any, tuple[object, dict[Any, Any]]] = WeakKeyDictionary()
+
+
+class Wrapped:
+    def __init__(self, network: Any, tokenizer: Any, batch_tokens: int | None = None) -> None:
+        inner = network.get_base_model() if hasattr(network, "get_base_model") else network
+        head = getattr(inner, "get_output_embeddings", lambda: None)()
+        if not isinstance(head, torch.nn.Module) or not hasattr(tokenizer, "backend_tokenizer"):
+            raise InputError(
+                "Give a causal model of transformers with its head, as `AutoModelForCausalLM` "
+                f"loads it, and then its tokenizer; not {type(network).__name__} and "
+                f"{type(tokenizer).__name__}."
+            )
+        self.network, self.tokens, self.batch_tokens = inner, Tokens(tokenizer), batch_tokens
+        self.has_adapter = inner is not network or hasattr(inner, "peft_config")
+        self._model: LanguageModel | None = None
+        self._state: object = None
+
+    @property
+    def precision(self) -> str:
+        if getattr(self.network, "is_quantized", False):
+            return "nf4" if getattr(self.network, "is_loaded_in_4bit", False) else "int8"
+        return str(self.network.dtype).removeprefix("torch.").replace("64", "32")
+
+    @property
+    def differs_from_its_files(self) -> bool:
+        """Whether saving and loading it would lose something: its float16, or hooks on it."""
+        hooks = (
+            hook
+            for m in self.network.modules()
+            for hook in (*m._forward_hooks.values(), *m._forward_pre_hooks.values())
+        )
+        is_hooked = any(
+            not getattr(hook, "__module__", "").startswith("transformers") for hook in hooks
+        )
+        return is_hooked or self.network.dtype not in (torch.float32, torch.bfloat16)
+
+    @property
+    def memory(self) -> dict[Any, Any]:
+        """For results of this network. While it is borrowed, it holds none from before a change."""
+        return _MEMORIES[self.network][1]
+
+    @contextmanager
+    def use(self, layer: int | None = None) -> Iterator[LanguageModel]:
+        network = self.network
+        modes = {module: module.training for module in network.modules()}
+        learning = [parameter for parameter in network.parameters() if parameter.requires_grad]
+
+        def restore() -> None:
+            for module, training in modes.items():
+                module.training = training
+            for parameter in learning:
+                parameter.requires_grad = True
+
+        with ExitStack() as stack:
+            stack.callback(restore)
+            network.eval().requires_grad_(False)
+            attention = network.config._attn_implementation
+            if getattr(network.config.get_text_config(), "attn_logit_softcapping", None):
+                stack.callback(network.set_attn_implementation, attention)
+                network.set_attn_implementation("eager")  # Fused attention leaves the cap out.
+            if self.precision == "bfloat16" and network.device.type == "cpu" and lacks_bfloat16():
+                stack.enter_context(Widening())
+            yield self._current()
+
+    def _current(self) -> LanguageModel:
+        fresh = LanguageModel(self.network, self.tokens, self.precision, self.batch_tokens)
+        embedding = self.network.get_input_embeddings().weight
+        state = (
+            [(id(p), 0 if p.is_inference() else p._version) for p in self.network.parameters()],
+            [[*m._forward_hooks, *m._forward_pre_hooks] for m in self.network.modules()],
+            fresh.witness.flatten().tolist(),
+            0 if embedding.is_meta else float(embedding.sum(dtype=torch.float32)),
+            (fresh.device, self.batch_tokens),
+        )
+        if _MEMORIES.get(self.network, [None])[0] != state:
+            _MEMORIES[self.network] = state, {}
+        if not self._model or self._state != state:
+            self._model, self._state = fresh, state
+        return self._model

@@ -1,0 +1,1 @@
+"""Texts and a model in memory, without a config or Snakemake."""

@@ -1,0 +1,252 @@
+"""`relprobe.probe`: one question, from texts to a verdict, through the library that jobs call."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache, partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from relprobe import stamps
+from relprobe.arrays import Array
+from relprobe.cells import Cell, middle_layer
+from relprobe.config import Intervention, Method, load_config
+from relprobe.context import FIELD, contexts_of, fields_of
+from relprobe.contexts.split import split
+from relprobe.contexts.texts import texts_from
+from relprobe.errors import InputError
+from relprobe.fitting import FittedCell, Layer, fit_cell
+from relprobe.interventions._trial import Trial
+from relprobe.lm.activations import representations, tokens_read
+from relprobe.lm.answers import answers as ask_model
+from relprobe.lm.jacobians import sampled_expansion
+from relprobe.lm.model import LanguageModel
+from relprobe.lm.readout import head_for
+from relprobe.notebook.result import QUESTION, STUDY, Result
+from relprobe.notebook.setting import Source, rows_of, source_of, wording_of
+from relprobe.plan.catalogue import check_methods
+from relprobe.plan.grid import Grid
+from relprobe.progress import progress
+from relprobe.rows import Rows, described_labels, given_answers
+from relprobe.spans import check_spans
+from relprobe.trying import prompter_for
+from relprobe.verdicts.crossfit import cross_fit
+
+_REMEMBERED = 4  # sets of representations for each model
+
+
+def probe(
+    model: Any,
+    texts: Any,
+    *,
+    prompt: str | None = None,
+    cue: str | None = None,
+    answers: Any = None,
+    labels: Any = None,
+    groups: Any = None,
+    fields: Mapping[str, Any] | None = None,
+    layers: Any = "all",
+    methods: Sequence[str] | Mapping[str, Mapping[str, Any]] = ("klrp", "random"),
+    reads: str | Mapping[str, Any] = "last",
+    folds: int | None = None,
+    seed: int = 0,
+    strip: bool = True,
+    **paraphrase: Any,
+) -> Result:
+    """Can a linear probe on the texts alone predict what the model answers to this query?
+
+    `model` is a name, a folder, a pair `(network, tokenizer)`, or what `wrap` gives. Any other key
+    of a paraphrase may be given too, such as `template`, `shots` or `scoring`.
+    """
+    read = rows_of(texts, labels, groups, fields, strip)
+    wording = wording_of({"prompt": prompt, "cue": cue, "answers": answers} | paraphrase)
+    study = {"layers": layers.tolist() if hasattr(layers, "tolist") else layers, "folds": folds}
+    study["layers"] = list(layers) if isinstance(layers, range | tuple) else study["layers"]
+    config = _config(read, strip, wording, study, methods, reads) | {"seed": seed}
+    load_config((), config | {"models": {QUESTION.model: {"source": "."}}}, check_methods)
+    source, entry = source_of(model)
+    with source.use() as loaded:
+        own = entry.model_dump(exclude_defaults=True) | {
+            "depth": loaded.depth,
+            "width": loaded.width,
+        }
+        config["models"] = {QUESTION.model: own}
+        return _Session(source, loaded, config, read).result()
+
+
+def _config(
+    read: pl.DataFrame, strip: bool, wording: Any, study: dict[str, Any], methods: Any, reads: Any
+) -> dict[str, Any]:
+    """The config that `Result.save` writes, without its model."""
+    dataset: dict[str, Any] = {"files": ["texts.jsonl"], "strip": strip}
+    dataset |= {key: key for key in ("label", "group") if (read[key] != "").any()}
+    dataset |= {"messages": "messages"} if "messages" in read else {}
+    dataset["fields"] = [
+        name.removeprefix(FIELD) for name in read.columns if name.startswith(FIELD)
+    ]
+    dataset["max_chars"] = max([250, *read["text"].str.len_chars()])
+    if taken := {"text", "label", "group", "messages"}.intersection(dataset["fields"]):
+        raise InputError(f"A field cannot be called `{taken.pop()}`.")
+    if not isinstance(methods, str | Sequence | Mapping) or not isinstance(reads, str | Mapping):
+        raise InputError("`methods` must be a list of names, and `reads` a name or a mapping.")
+    own = dict(methods) if isinstance(methods, Mapping) else {}
+    names, name = (
+        [methods] if isinstance(methods, str) else list(methods),
+        reads if isinstance(reads, str) else "own",
+    )
+    judged = "klrp" if name == "last" else f"klrp-{name}"
+    if name != "last":
+        shipped = Grid(load_config()).methods
+        for index, method in enumerate(["klrp", *names]):
+            if method not in shipped or "activations" in shipped[method].needs:
+                own[f"{method}-{name}"] = {"extends": method, "reads": name}
+                names[index - 1 : index] = [f"{method}-{name}"] if index else []
+    selected = {"models": [QUESTION.model], "pairs": {QUESTION.dataset: [QUESTION.query]}}
+    return {
+        "study": STUDY,
+        "datasets": {QUESTION.dataset: dataset},
+        "queries": {QUESTION.query: {QUESTION.paraphrase: wording}},
+        "representations": {} if isinstance(reads, str) else {name: dict(reads)},
+        "methods": own,
+        "studies": {STUDY: selected | {"methods": names, "probe": judged} | study},
+    }
+
+
+class _Session:
+    def __init__(
+        self, source: Source, model: LanguageModel, config: dict[str, Any], read: pl.DataFrame
+    ) -> None:
+        self.source, self.model, self.config, self.read = source, model, config, read
+        self.grid = grid = Grid(load_config((), config))
+        self.selection, self.seed = grid.selection(STUDY), grid.config.seed
+        for method in grid.study(STUDY).methods:
+            if reason := grid.obstacle(QUESTION, grid.methods[method]):
+                raise InputError(f"`{method}` cannot run: {reason}.")
+        texts, census = texts_from(read, [], grid.dataset(QUESTION.dataset))
+        self.table, self.warnings = split(texts, self.seed), census["warnings"]
+        if empty := census["dropped"]["empty"]:
+            self.warnings.append(f"{empty:,} texts are empty, and were left out.")
+        self.texts, paraphrase = contexts_of(self.table), grid.paraphrase(QUESTION)
+        if paraphrase.source == "labels":
+            asked = described_labels(paraphrase, self.table, "labels")
+            answered = given_answers(self.table, asked["labels"])
+        else:
+            self.prompter = prompter_for(model.tokens, paraphrase, self.table, "labels")
+            answered = ask_model(model, self.prompter, self.texts, "answers")
+            asked = self.prompter.describe() | {
+                "spliced_rows": sum(map(self.prompter.is_spliced, self.texts))
+            }
+        self.asked, self.answered = asked, answered
+        self.rows = Rows.as_asked(self.table, asked, *answered, paraphrase.ordered)
+        self.fitted: dict[Cell, FittedCell] = {}
+        self._jacobians: dict[Any, dict[str, Array]] = {}
+        self._layer = lru_cache(1)(self._read_layer)
+
+    @cached_property
+    def vectors(self) -> dict[str, Array]:
+        """By representation: rows × layers × width. Those of the texts alone are remembered."""
+        own = (
+            self.grid.methods[cell.method]
+            for cell in (*self.selection.cells, *self.selection.controls)
+        )
+        names = dict.fromkeys(self.grid.reads(QUESTION, m) for m in own if "activations" in m.needs)
+        found, memory, layers = {}, self.source.memory, range(self.model.depth + 1)
+        for name in names:
+            reads = self.grid.representation(name)
+            self.warnings += check_spans(self.texts, reads)
+            prompter = self.prompter if reads.within == "prompt" else None
+            tokens = [tokens_read(self.model, prompter, text) for text in self.texts]
+            spans = [fields_of(text).get(reads.span or "") for text in self.texts]
+            if (key := (stamps.digest_of([tokens, spans]), reads)) not in memory:
+                chunks = representations(
+                    self.model, self.texts, layers, prompter, None, name, reads
+                )
+                memory[key] = np.concatenate([*chunks])
+            found[name] = memory[key] = memory.pop(key)
+        for key in list(memory)[:-_REMEMBERED]:
+            del memory[key]
+        return found
+
+    def _features(self, method: Method, layer: int) -> Layer:
+        return self._layer(self.grid.reads(QUESTION, method), layer)
+
+    def _read_layer(self, name: str, layer: int) -> Layer:
+        return Layer(lambda _: self.vectors[name][:, layer], self.table["id"].to_numpy())
+
+    def _extra(self, method: Method, layer: int) -> dict[str, Array]:
+        if "finals" in method.needs:
+            return self._finals
+        if "jacobians" not in method.needs:
+            return {}
+        is_middle = layer == middle_layer(self.model.depth)
+        key = method.model_dump()["samples"], is_middle
+        if key not in self._jacobians:
+            layers = [layer] if is_middle else range(self.model.depth + 1)
+            self._jacobians[key] = sampled_expansion(
+                self.model, self.prompter, self.table, key[0], layers, self.seed, "Jacobians"
+            )
+        arrays = self._jacobians[key]
+        return arrays | {name: arrays[f"{name}_{layer}"] for name in ("jacobian", "offset")}
+
+    @cached_property
+    def _finals(self) -> dict[str, Array]:
+        chunks = representations(self.model, self.texts, [self.model.depth], self.prompter)
+        finals = np.concatenate([*chunks])[self.rows.places(self.rows.train.ids), 0]
+        return head_for(self.model, self.prompter, self.texts).arrays() | {"finals": finals}
+
+    def _cell(self, cell: Cell) -> FittedCell:
+        if cell in self.fitted:
+            return self.fitted[cell]
+        method, layer = self.grid.methods[cell.method], cell.layer
+        if layer is None:
+            found = fit_cell(self.rows, method, None, self.seed)
+        elif isinstance(method, Intervention):
+            weights = (
+                self._cell(cell._replace(method="klrp")).weights if "probe" in method.needs else {}
+            )
+            given = self._features(method, layer), weights, method.tokens == "all", self.seed
+            trial = Trial(self.model, self.prompter, self.rows, layer, *given)
+            found = FittedCell(trial.cell(method), {}, np.empty(0))
+        else:
+            features = self._features(method, layer)
+            found = fit_cell(
+                self.rows, method, features, self.seed, None, self._extra(method, layer)
+            )
+        return self.fitted.setdefault(cell, found)
+
+    def result(self) -> Result:
+        study, vectors = self.grid.study(STUDY), self.vectors
+        every = sorted(
+            {*self.selection.cells, *self.selection.controls},
+            key=lambda c: (c.layer or 0, c.method),
+        )
+        with progress("cells", len(every) + 1, "cell") as bar:
+            for cell in every:
+                self._cell(cell)
+                bar.update()
+            known = {
+                c.layer or 0: self.fitted[c].values["validation_kl"]
+                for c in every
+                if c.method == study.probe
+            }
+            judged = self.grid.methods[study.probe]
+            features = partial(self._features, judged)
+            crossed = cross_fit(
+                self.rows, judged, features, list(known), study.folds, self.seed, known
+            )
+            bar.update()
+        for warning in self.warnings:
+            warnings.warn(warning, stacklevel=3)
+        asked = self.asked | {"model": self.model.describe()}
+        return Result(
+            self.config,
+            self.source,
+            self.read,
+            self.rows,
+            self.answered,
+            asked,
+            vectors,
+            self.fitted,
+            crossed,
+        )

@@ -1,0 +1,166 @@
+"""Each stage on a few rows, on the device that will run it, against the model's plain passes."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from relprobe import probes
+from relprobe.arrays import Array
+from relprobe.config import Method
+from relprobe.errors import InputError
+from relprobe.lm import positions
+from relprobe.lm.activations import representations
+from relprobe.lm.answers import Edit, Scorer, answers
+from relprobe.lm.devices import exact_products
+from relprobe.lm.jacobians import expansion
+from relprobe.lm.model import OTHER_SHAPE, LanguageModel
+from relprobe.lm.prompt import Prompter
+from relprobe.lm.readout import head_for
+
+_COMPARED_ROWS = 4
+Result = TypeVar("Result")
+
+
+class Check(NamedTuple):
+    error: float
+    """Relative to the size of what is expected."""
+    allowed: float
+
+    @classmethod
+    def of(cls, found: Array, expected: Array, allowed: float) -> "Check":
+        error = np.linalg.norm(found - expected) / (np.linalg.norm(expected) + 1e-30)
+        return cls(float(np.nan_to_num(error, nan=1e9)), allowed)
+
+
+def timed(work: Callable[[], Result]) -> tuple[Result, float]:
+    start = time.perf_counter()
+    return work(), time.perf_counter() - start
+
+
+@exact_products()
+def _plain_pass(model: LanguageModel, ids: list[int]) -> Tensor:
+    """The logits of one row, with no batch, cache or narrowed head."""
+    logits: Tensor = model.network(input_ids=model.padded([ids]), use_cache=False).logits
+    return logits[0].float()
+
+
+def _numpy(values: Tensor) -> Array:
+    return values.detach().float().cpu().numpy()
+
+
+@torch.no_grad()
+def check_activations(model: LanguageModel, texts: Sequence[str]) -> tuple[Check, Array, float]:
+    """The check, the vectors of all layers, and the seconds that they took."""
+    layers = range(model.depth + 1)
+    found, seconds = timed(lambda: np.concatenate([*representations(model, texts, layers)]))
+    expected: list[Array] = []
+    for text in texts[:_COMPARED_ROWS]:
+        with model.tapped(dict.fromkeys(layers, lambda h: expected.append(_numpy(h[0, -1])))):
+            _plain_pass(model, positions.alone(model.tokens, text).ids)
+    compared = found[:_COMPARED_ROWS].reshape(len(expected), -1)
+    sizes = np.linalg.norm(expected, axis=1, keepdims=True) + 1e-30  # so that each layer counts
+    allowed = OTHER_SHAPE[model.precision]
+    return Check.of(compared / sizes, np.array(expected) / sizes, allowed), found, seconds
+
+
+@torch.no_grad()
+def check_answers(model: LanguageModel, prompter: Prompter, texts: Sequence[str]) -> Check:
+    texts, expected = texts[:_COMPARED_ROWS], []
+    for text in texts:
+        prompt, scores, passes = prompter.encode(text), [], dict[tuple[int, ...], Tensor]()
+        for answer in prompter.answers_of(text):
+            if (stem := tuple(answer[:-1])) not in passes:
+                logits = _plain_pass(model, [*prompt, *stem])[len(prompt) - 1 :]
+                passes[stem] = logits.log_softmax(-1).cpu()
+            scores.append(passes[stem][range(len(answer)), answer].sum())
+        expected.append(_numpy(torch.stack(scores).softmax(0)))
+    found = answers(model, prompter, texts)[0]
+    return Check.of(found, np.array(expected), OTHER_SHAPE[model.precision])
+
+
+def check_head(model: LanguageModel, prompter: Prompter, texts: Sequence[str]) -> Check:
+    """The final representations, through the head that fits use, give the answers."""
+    texts = texts[:_COMPARED_ROWS]
+    finals = np.concatenate([*representations(model, texts, [model.depth], prompter)])[:, 0]
+    found, expected = head_for(model, prompter, texts)(finals), answers(model, prompter, texts)[0]
+    return Check.of(np.exp(found), expected, OTHER_SHAPE[model.precision])
+
+
+def check_jacobian(
+    model: LanguageModel, prompter: Prompter, text: str, layer: int
+) -> tuple[Check, float]:
+    """A few rows of W against a gradient for each by itself, and the seconds for one context.
+
+    In float32 a finite difference is compared too: it would show a kernel that lacks a gradient.
+    """
+    (maps, _), seconds = timed(lambda: expansion(model, prompter, [text], [layer]))
+    prompt, position = prompter.encode(text), prompter.positions(text)[-1]
+
+    def final(change: Tensor) -> Tensor:
+        seen: list[Tensor] = []
+        mask = (torch.arange(len(prompt)) == position)[:, None]
+        with (
+            model.tapped({layer: lambda h: h + (mask * change).to(h)}),
+            model.tapped({model.depth: seen.append}),
+        ):
+            _plain_pass(model, prompt)
+        return seen[0][0, -1].float().cpu()
+
+    with torch.enable_grad(), exact_products():
+        zero, rows = (
+            torch.zeros(model.width, requires_grad=True),
+            range(0, model.width, -(-model.width // 4)),
+        )
+        plain = final(zero)
+        gradients = [torch.autograd.grad(plain[row], zero, retain_graph=True)[0] for row in rows]
+    allowed = 3 * OTHER_SHAPE[model.precision]
+    check = Check.of(maps[0][rows], _numpy(torch.stack(gradients)), allowed)
+    if model.precision != "float32" or check.error > allowed or not maps.any():
+        return check, seconds
+    with torch.no_grad():
+        along = torch.from_numpy(maps[0].T @ _numpy(plain))
+        step = along * 1e-3 * plain.norm() / float(np.linalg.norm(maps[0] @ _numpy(along)))
+        slope = _numpy(final(step) - final(-step)) / 2
+    return Check.of(maps[0] @ _numpy(step), slope, 0.03), seconds
+
+
+@torch.no_grad()
+def check_edit(model: LanguageModel, prompter: Prompter, text: str, layer: int) -> Check:
+    """An intervention against a hook on the plain pass."""
+    prompt, last = prompter.encode(text), prompter.positions(text)[-1]
+    firsts = [[first] for first in dict.fromkeys(own[0] for own in prompter.answers_of(text))]
+    edit = Edit(layer, [[last]] * 2, lambda vectors, _: -vectors)
+    found = Scorer(model, firsts)([prompt] * 2, edit)[0][0]
+    signs = 1 - 2 * (torch.arange(len(prompt)) == last)[:, None]
+    with model.tapped({layer: lambda h: h * signs.to(h)}):
+        expected = _plain_pass(model, prompt)[-1].cpu()[[first for (first,) in firsts]].softmax(0)
+    return Check.of(found, _numpy(expected), OTHER_SHAPE[model.precision])
+
+
+def check_fit(settings: Method, features: Array, device: str | None) -> Check:
+    """A fit on the device that it will use, against the same on the CPU."""
+    scores = features[:, :2] - features[:, :2].mean(axis=0)
+    probs = np.eye(2)[scores.argmax(axis=1)] * 0.8 + 0.1
+    kind, found = probes.kind(settings.kind), []
+    for own in dict.fromkeys([None, device]):
+        training = probes.Training(features, probs, probs.argmax(1), len(probs) * 3 // 4, 0, own)
+        found.append(np.exp(kind.predict(kind.fit(training, settings).weights, features)))
+    return Check.of(found[-1], found[0], 0.1)
+
+
+def refuse_failures(checks: dict[str, Check], device: str) -> None:
+    failed = [
+        f"  {name}: off by {check.error:.2g}, where {check.allowed:.2g} is allowed"
+        for name, check in checks.items()
+        if check.error > check.allowed
+    ]
+    if failed:
+        raise InputError(
+            "\n".join([f"On {device}, these differ from the model's own plain pass:", *failed])
+            + "\nThe study would give wrong numbers here. Try a higher `precision`, or another "
+            "device."
+        )

@@ -1,0 +1,81 @@
+"""The evidence for one question's verdict. It does not depend on the study's other questions."""
+
+from collections.abc import Sequence
+from dataclasses import field
+from functools import partial
+from typing import Self
+
+from relprobe import cells, stamps
+from relprobe.arrays import Array
+from relprobe.cells import Question
+from relprobe.errors import InputError, located
+from relprobe.plan.grid import Grid
+from relprobe.probes import kernel, lexical
+from relprobe.stages import Cost, Stage
+from relprobe.stages.extract_activations import StoredActivations
+from relprobe.stages.extract_answers import StoredRows
+from relprobe.stages.fit_probe import ProbeCell, fitting_cost, probe_cell
+
+
+class Evidence(Stage):
+    rule = "cross_fit"
+    outputs = (cells.EVIDENCE,)
+    uses = (kernel.Settings, lexical.Settings)
+
+    study: str
+    question: Question
+    folds: int | None
+    stored: StoredRows
+    activations: StoredActivations
+    fitted: Sequence[ProbeCell]
+    """The judged probe at each layer."""
+    number: int = field(compare=False)
+
+    @classmethod
+    def planned(cls, grid: Grid, study: str, question: Question) -> Self:
+        entry, selection = grid.study(study), grid.selection(study)
+        if question not in selection.questions:
+            raise InputError(f"The study `{study}` does not ask {question}.")
+        own = (cell for cell in selection.controls if cell[:2] == (question, entry.probe))
+        return cls(
+            study=study,
+            question=question,
+            folds=entry.folds,
+            stored=StoredRows.planned(grid, question),
+            activations=StoredActivations.read_by(grid, question, grid.method(entry.probe)),
+            fitted=[probe_cell(grid, cell) for cell in own],
+            number=selection.questions.index(question),
+        )
+
+    def run(self) -> None:
+        from relprobe import store
+        from relprobe.verdicts.crossfit import cross_fit
+
+        known = {c.layer or 0: stamps.read_json(c.target)["validation_kl"] for c in self.fitted}
+        with located(f"studies.{self.study}.folds, for {self.question}"):
+            found = cross_fit(
+                self.stored.rows,
+                self.fitted[0].settings,
+                lambda layer: partial(self.activations.read, layer),
+                list(known),
+                self.folds,
+                self.stored.contexts.seed,
+                known,
+            )
+        warnings = stamps.read_stamp(self.activations.parts[0].target)["provenance"].get("warnings")
+        made = self.stored.answers.provenance | {"span_warnings": warnings or []}
+        store.write_arrays(self.target, found, made, self.lineage)
+
+    def read(self) -> tuple[dict[str, Array], stamps.Record]:
+        from relprobe import store
+
+        return store.read_arrays(self.target)
+
+    def batch(self, cores: int | None) -> tuple[str, str] | None:
+        return ("sum_up", f"{self.study}.{self.number % cores + 1}-of-{cores}") if cores else None
+
+    def cost(self) -> Cost:
+        is_large = self.stored.contexts.texts.size()[0] >= 6_000
+        folds = self.folds or (1 if is_large else 5)
+        fits = 12 * folds + (folds - 1) * len(self.fitted)
+        return fitting_cost(self.stored, fits * self.fitted[0].settings.passes)
