@@ -5,7 +5,6 @@ compute the same thing, a row fails unless their results agree.
 """
 
 import argparse
-import contextlib
 import json
 import os
 import shutil
@@ -14,15 +13,15 @@ import sys
 import tempfile
 from pathlib import Path
 
+import fits
 import numpy as np
 import polars as pl
-import synthetic
 from measure import ROOT, snakemake, timed
-from relprobe.plan.resources import ENVIRONMENT, usable_cores
+from synthetic import Layer
 
-from relprobe import store
 from relprobe.config import load_config
-from relprobe.rows import Rows
+from relprobe.jobs.engine import usable_cores
+from relprobe.jobs.wiring import ENVIRONMENT
 
 PEERS = ROOT / ".venv-peers"
 MODEL = "smollm2-135m"
@@ -31,14 +30,15 @@ LANG = SHIPPED.queries["lang"]["en"]
 LISTING = f"{LANG.prompt} Answer with one of: {', '.join(LANG.answers.values())}."
 LISTED = LANG.model_copy(update={"prompt": LISTING})
 THREADS = {f"{name}_NUM_THREADS": str(usable_cores()) for name in ("OMP", "MKL", "OPENBLAS")}
-JOB = THREADS | dict([ENVIRONMENT.split("=", 1)])
+JOB = THREADS | ENVIRONMENT
 
 
 class Bench:
     """A working folder. A side is a function that returns its seconds and what it found."""
 
-    def __init__(self, folder, data_dir, rounds):
-        self.folder, self.rounds = Path(folder), rounds
+    def __init__(self, folder, data_dir, rounds, toy=None):
+        self.folder, self.rounds, self.toy = Path(folder), rounds, toy
+        self.source = toy or SHIPPED.models[MODEL].source
         self.config = {
             "data_dir": str(data_dir),
             "datasets": {
@@ -53,6 +53,12 @@ class Bench:
             },
         }
 
+        if toy:
+            self.config["models"] = {MODEL: {"source": toy}}
+            self.config["datasets"] = {
+                name: own | {"limit": 40} for name, own in self.config["datasets"].items()
+            }
+
     def make(self, *targets):
         return snakemake(self.folder, self.config, *targets)
 
@@ -61,7 +67,7 @@ class Bench:
         return pl.read_parquet(self.folder / path)
 
     def task(self, **fields):
-        task = {"source": SHIPPED.models[MODEL].source, "paraphrase": LISTED.model_dump()} | fields
+        task = {"source": self.source, "paraphrase": LISTED.model_dump()} | fields
         (self.folder / "task.json").write_text(json.dumps(task))
 
     def _side(self, python, file, name, env):
@@ -76,7 +82,9 @@ class Bench:
         return self._side(sys.executable, "ours.py", name, JOB)
 
     def rival(self, name):
-        return self._side(PEERS / "bin/python", "rivals.py", name, THREADS)
+        return self._side(
+            sys.executable if self.toy else PEERS / "bin/python", "rivals.py", name, THREADS
+        )
 
     def race(self, sides, agree=False):
         """Print each side's median time. The first side is ours."""
@@ -111,7 +119,7 @@ def answers(bench):
 
 def activations(bench):
     bench.task(texts=bench.contexts("lang")["text"].to_list()[:160])
-    peers = {name: bench.rival(name) for name in ("lmprobe", "nnsight")}
+    peers = {name: bench.rival(name) for name in (() if bench.toy else ("lmprobe", "nnsight"))}
     bench.race({"relprobe": bench.ours("activations"), **peers}, agree=True)
 
 
@@ -122,30 +130,6 @@ def inside(bench):
     print(
         f"  {ours:.0f} GFLOP/s, {ours / peaks.max():.0%}; PyTorch and NumPy reach {peaks.round()}"
     )
-
-
-def fit(bench, bend=5):
-    synthetic.write_store(bench.folder, 9_542, bend=bend)
-    with contextlib.chdir(bench.folder):
-        rows, arrays = Rows(synthetic.QUESTION), {}
-        for name, part in {"train": rows.train, "test": rows.test}.items():
-            arrays[name] = rows.representations(part, 1)
-            arrays[f"{name}_probs"] = part.probs.astype(np.float32)
-        np.savez("arrays.npz", **arrays)
-    bench.task(spec=synthetic.SPEC, target=synthetic.TARGET)
-
-    def sklearn():
-        penalty = store.read_json(bench.folder / synthetic.TARGET)["penalty"]
-        bench.task(spec=synthetic.SPEC, target=synthetic.TARGET, penalty=penalty)
-        return bench.rival("sklearn")()
-
-    bench.race({"relprobe": bench.ours("cell"), "Adam": bench.rival("adam"), "sklearn": sklearn})
-    cell = store.read_json(bench.folder / synthetic.TARGET)
-    print(f"  it explains {cell['kl_explained']:.1%}, at the penalty {cell['penalty']:.0e}")
-
-
-def separable(bench):
-    fit(bench, bend=1)
 
 
 def lre(bench):
@@ -175,16 +159,12 @@ def scale(bench):
         rows = len(bench.contexts(dataset))
         run = bench.make(f"results/activations/{MODEL}/{dataset}/part-0.parquet")
         print(f"  activations, {rows:,} rows: {run}")
-    for rows in (9_542, 95_420, 200_000):
-        synthetic.write_store(bench.folder, rows)
-        job = [sys.executable, "-m", "relprobe.jobs", "fit.cell", json.dumps(synthetic.SPEC)]
-        run = timed(job, bench.folder, JOB)
-        print(f"  klrp, {rows:,} rows: {run.seconds:.1f} s, {run.gigabytes:.2f} GB")
+    for rows in (200, 400) if bench.toy else (9_542, 95_420, 200_000):
+        print(f"  {rows:,} rows:")
+        fits.Bench(bench.folder, bench.toy).ours(Layer(rows, 32 if bench.toy else 4_096), ["klrp"])
 
 
-ROWS = {
-    row.__name__: row for row in (answers, activations, inside, fit, separable, lre, study, scale)
-}
+ROWS = {row.__name__: row for row in (answers, activations, inside, lre, study, scale)}
 
 
 def main():
@@ -192,17 +172,21 @@ def main():
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--data-dir", type=Path, default=ROOT / SHIPPED.data_dir)
+    parser.add_argument(
+        "--toy", metavar="MODEL", help="try the script on a tiny model, without the peers"
+    )
     arguments = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
-    subprocess.run([sys.executable, "-m", "venv", PEERS], check=True)
-    install = ["-m", "pip", "install", "--quiet", "-r", ROOT / "benchmarks/peers.txt"]
-    subprocess.run([PEERS / "bin/python", *install], check=True)
+    if not arguments.toy:
+        subprocess.run([sys.executable, "-m", "venv", PEERS], check=True)
+        install = ["-m", "pip", "install", "--quiet", "-r", ROOT / "benchmarks/peers.txt"]
+        subprocess.run([PEERS / "bin/python", *install], check=True)
     for name in arguments.rows:
         print(name)
         with tempfile.TemporaryDirectory() as folder:
-            ROWS[name](Bench(folder, arguments.data_dir.resolve(), arguments.rounds))
+            ROWS[name](Bench(folder, arguments.data_dir.resolve(), arguments.rounds, arguments.toy))
 
 
 if __name__ == "__main__":

@@ -2,12 +2,13 @@
 
 import csv
 import random
+import sys
 import tempfile
 from pathlib import Path
 
 from measure import snakemake
 
-ROWS = 1_000_000
+ROWS = 2_000 if "--toy" in sys.argv else 1_000_000
 
 with tempfile.TemporaryDirectory() as folder:
     rng = random.Random(0)

@@ -5,12 +5,16 @@ import tempfile
 import time
 from pathlib import Path
 
-import polars as pl
 import pyarrow.parquet as pq
 
 ENCODINGS = {
     "plain": {"use_dictionary": False, "compression": "none"},
     "PyArrow's default": {},
+    "split bytes, lz4": {
+        "use_dictionary": False,
+        "compression": "lz4",
+        "use_byte_stream_split": True,
+    },
     "split bytes, zstd": {
         "use_dictionary": False,
         "compression": "zstd",
@@ -26,6 +30,6 @@ with tempfile.TemporaryDirectory() as folder:
         pq.write_table(table, path, row_group_size=256, **options)
         written = time.perf_counter()
         for layer in table.column_names[1:]:
-            pl.read_parquet(path, columns=[layer])
+            pq.read_table(path, columns=[layer], use_threads=False)
         times = f"write {written - start:.2f} s, read {time.perf_counter() - written:.2f} s"
         print(f"{name}: {path.stat().st_size / table.nbytes:.0%} of the raw size, {times}")

@@ -24,7 +24,7 @@ from relprobe.lm.jacobians import expansion
 from relprobe.lm.prompt import Prompter
 from relprobe.probes import Training, klrp
 
-sys.path.append(str(ROOT / "tests"))
+sys.path.append(str(ROOT / "tests/support"))
 import tiny
 
 ROWS, CONTEXTS, TOKENS = 10_000, 8, 40

@@ -2,9 +2,9 @@
 
 import tempfile
 
-from measure import snakemake
+from measure import snakemake, toy
 
 with tempfile.TemporaryDirectory() as folder:
-    snakemake(folder, {"seed": 0}, "results/models/smollm2-135m.json")
+    snakemake(folder, toy("smollm2-135m"), "results/models/smollm2-135m.json")
     target = "results/jacobians/smollm2-135m/starter-languages/language/plain/samples-8-all.npz"
-    print(snakemake(folder, {"seed": 0}, target))
+    print(snakemake(folder, toy("smollm2-135m"), target))

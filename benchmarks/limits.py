@@ -8,13 +8,13 @@ from pathlib import Path
 
 from measure import ROOT, snakemake
 
-sys.path.append(str(ROOT / "tests"))
+sys.path.append(str(ROOT / "tests/support"))
 import tiny
 
 CELL = "results/cells/m/d/q/p/klrp/layer-1.json"
 words = sorted({word for text, _ in tiny.starter("reviews") for word in text.split()})
 
-for rows, answers in ((1_000_000, 2), (2_000, 1_000)):
+for rows, answers in [(60, 12)] if "--toy" in sys.argv else [(1_000_000, 2), (2_000, 1_000)]:
     with tempfile.TemporaryDirectory() as folder:
         rng = random.Random(0)
         lines = (" ".join(rng.choices(words, k=3)) + "\n" for _ in range(rows))

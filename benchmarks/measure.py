@@ -39,3 +39,8 @@ def snakemake(folder, config, *targets, options=()):
     place = ["--directory", folder, "--configfile", path]
     quietly = ["-j4", *options, "--quiet", "all"]
     return timed([sys.executable, "-m", "snakemake", *quietly, *place, "--", *targets])
+
+
+def toy(model):
+    """After `--toy FOLDER`, the config that puts that model in the place of this one."""
+    return {"models": {model: {"source": sys.argv[-1]}}} if "--toy" in sys.argv else {"seed": 0}

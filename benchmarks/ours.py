@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from relprobe import store
 from relprobe.config import Paraphrase
 
 
@@ -59,15 +58,6 @@ def inside(task):
     answers(model, prompter, task["texts"])
     seconds = time.perf_counter() - start
     return seconds, [needed / seconds, *np.maximum(before, peak())]
-
-
-def cell(task):
-    """All of a cell: reading the layer, choosing the penalty, the refit, intervals and saving."""
-    from relprobe.jobs import fit
-
-    start = time.perf_counter()
-    fit.cell(task["spec"])
-    return time.perf_counter() - start, store.read_json(task["target"])["kl"]
 
 
 def jacobians(task):

@@ -1,6 +1,7 @@
-"""How far bfloat16 and int8 move the answers, and how far a row then depends on its batch."""
+"""How far lower precisions move the answers, and how far a row then depends on its batch."""
 
 import csv
+import sys
 
 import numpy as np
 
@@ -13,7 +14,9 @@ from relprobe.lm.prompt import Prompter
 config = load_config()
 with locate(config.datasets["starter-reviews"].files[0], "").open(encoding="utf-8") as stream:
     texts = [row["text"] for row in csv.DictReader(stream)][:60]
-folder = hub.download(config.models["smollm2-135m"].source, None)
+folder = hub.download(
+    sys.argv[-1] if "--toy" in sys.argv else config.models["smollm2-135m"].source, None
+)
 tokens, paraphrase = load.load_tokens(folder), config.queries["sentiment"]["en"]
 prompter = Prompter(tokens, paraphrase, paraphrase.answers)
 
@@ -24,7 +27,7 @@ def spread(first, second):
 
 
 exact = None
-for precision in ("float32", "bfloat16", "int8"):
+for precision in ("float32", "bfloat16", "int8", "nf4"):
     model = load.load_model(folder, tokens, precision)
     probs = answers(model, prompter, texts)[0]
     exact = probs if exact is None else exact

@@ -1,63 +1,31 @@
-"""How far two recipes' fixed settings decide the study `small`. Run it after the study.
+"""How far the scale of a layer decides the paper's Adam recipe. Run it in a study's folder.
 
-Adam is fitted on the last layer again, shrunk to the middle layer's size. LRE's β is tried past
-its range, on training rows alone.
+Adam is fitted on the middle layer, on the last, and on the last shrunk to the middle one's size.
 """
+
+import sys
 
 import numpy as np
 
-from relprobe import cells, metrics, probes, store
-from relprobe.cells import Cell, Question
-from relprobe.head import Head
-from relprobe.probes import adam
-from relprobe.rows import Rows
+import relprobe
+from relprobe.metrics import kl_rows
 
-BETAS = (10, 20, 50, 100, 1_000)
-
-
-def shrunk_adam(rows: Rows, middle: int, last: int) -> str:
-    size = {
-        layer: np.linalg.norm(rows.representations(rows.train, layer)) for layer in (middle, last)
-    }
-    growth = size[last] / size[middle]
-    train, test = (rows.representations(part, last) / growth for part in (rows.train, rows.test))
-    training = probes.Training(
-        features=train,
-        probs=rows.train.probs,
-        labels=rows.train.labels,
-        n_fit=rows.n_fit,
-        seed=0,
-        device=None,
-        extra={},
+asked = relprobe.load_metrics(sys.argv[1]).unique(
+    ["model", "dataset"], keep="first", maintain_order=True
+)
+for question in asked.select("model", "dataset", "query", "paraphrase").iter_rows():
+    depth = relprobe.load_metrics(sys.argv[1]).filter(model=question[0])["layer"].max()
+    (contexts, middle), (_, last) = (
+        relprobe.load_activations(*question[:2], at) for at in (depth // 2, depth)
     )
-    fit = adam.fit(training, adam.Settings(kind="adam"))
-    shrunk = metrics.kl_rows(rows.test.probs, adam.predict(fit.weights, test)).mean()
-    before, after = (
-        store.read_json(Cell(rows.question, "klrp-adam", layer).target)["kl"] for layer in size
-    )
-    return f"size × {growth:.1f}; KL {before:.3f} middle, {after:.3f} last, {shrunk:.3f} shrunk"
-
-
-def larger_betas(rows: Rows, middle: int) -> str:
-    path = rows.question.path(cells.JACOBIANS, samples=8, reach="middle")
-    arrays = store.read_arrays(path)[0]
-    head, offset = Head.among(arrays), arrays[f"offset_{middle}"]
-    moves = rows.representations(rows.train, middle) @ arrays[f"jacobian_{middle}"].T
-
-    def f1(beta: float) -> float:
-        predicted = head(beta * moves + offset).argmax(axis=1)
-        return metrics.value(
-            metrics.macro_f1(rows.train.probs.argmax(axis=1), predicted), len(moves)
+    probs, train = relprobe.load_answers(*question)[1], (contexts["split"] == "train").to_numpy()
+    growth, losses = np.linalg.norm(last[train]) / np.linalg.norm(middle[train]), []
+    for features in (middle, last, last / growth):
+        predicted = relprobe.fit_probe(features[train], probs[train], "klrp-adam").predict(
+            features[~train]
         )
-
-    return "F1(LLM) by β: " + ", ".join(f"{beta}: {f1(beta):.2f}" for beta in BETAS)
-
-
-if __name__ == "__main__":
-    asked = store.read_table(cells.LLM_METRICS.format(study="small")).select(Question._fields)
-    for _, paraphrases in asked.group_by("model", "dataset", maintain_order=True):
-        main = Rows(Question(*paraphrases.row(0)))
-        plain = Rows(main.question._replace(paraphrase="plain"))
-        depth = main.provenance["model"]["depth"]
-        print(main.question, shrunk_adam(main, depth // 2, depth))
-        print(plain.question, larger_betas(plain, depth // 2))
+        losses.append(kl_rows(probs[~train], np.log(predicted.clip(1e-300))).mean())
+    print(
+        "/".join(question),
+        "size × {:.1f}; KL {:.3f} middle, {:.3f} last, {:.3f} shrunk".format(growth, *losses),
+    )

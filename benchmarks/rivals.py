@@ -102,35 +102,6 @@ def kl(probs, log_predicted):
     return torch.nn.functional.kl_div(log_predicted, probs, reduction="batchmean")
 
 
-def stored_arrays():
-    with np.load("arrays.npz") as stored:
-        return [stored[name] for name in ("train", "train_probs", "test", "test_probs")]
-
-
-def adam(task):
-    train, train_probs, test, test_probs = map(torch.from_numpy, stored_arrays())
-    start = time.perf_counter()
-    probe = train_with_adam(train, train_probs)
-    return time.perf_counter() - start, kl(test_probs, probe(test).log_softmax(-1))
-
-
-def sklearn(task):
-    """It takes no soft targets: a row stands once for each answer over 1%, with that weight."""
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.preprocessing import StandardScaler
-
-    train, train_probs, test, test_probs = stored_arrays()
-    start = time.perf_counter()
-    scaler, (rows, labels) = StandardScaler().fit(train), np.nonzero(train_probs > 0.01)
-    probe = LogisticRegression(C=1 / (task["penalty"] * len(train)), max_iter=1_000)
-    probe.fit(scaler.transform(train)[rows], labels, train_probs[rows, labels])
-    seconds, predicted = (
-        time.perf_counter() - start,
-        probe.predict_log_proba(scaler.transform(test)),
-    )
-    return seconds, kl(torch.from_numpy(test_probs), torch.from_numpy(predicted))
-
-
 def layer_by_layer(task):
     """As Hernandez et al.: earlier tokens cached, and a vectorised Jacobian for each layer."""
     model, tokenizer = load(task["source"], attn_implementation="eager")

@@ -1,3 +1,4 @@
+import os
 import shutil
 import tarfile
 from copy import deepcopy
@@ -6,12 +7,19 @@ from functools import cache
 import polars as pl
 import pytest
 import tiny
+import torch
 from hypothesis import settings
 from project import ROOT, Project
+from threadpoolctl import threadpool_limits
 
 from relprobe.config import load_config
 from relprobe.lm import hub, load
 from relprobe.plan.grid import Grid
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # The workers already fill the cores.
+    torch.set_num_threads(1)
+    threadpool_limits(1)
+    os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")

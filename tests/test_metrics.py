@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from planted import answered
 from scipy.special import log_softmax, softmax
-from scipy.stats import entropy
-from sklearn.metrics import accuracy_score, f1_score
+from scipy.stats import entropy, spearmanr
+from sklearn.metrics import accuracy_score, f1_score, roc_auc_score
 
 from relprobe import metrics
 from relprobe.scores import model_scores, probe_scores, probe_statistics
@@ -27,7 +27,10 @@ def test_a_cells_scores():
     probs, predicted = rng.dirichlet(np.ones(4), (2, 80))
     probs[0] = [1, 0, 0, 0]
     labels, constant = rng.integers(-1, 4, 80), np.array([0.1, 0.2, 0.3, 0.4])
-    found = probe_scores(answered(probs, labels), np.log(predicted), np.log(constant))
+    ratings = np.array([1.0, 2, 4, 8])
+    found = probe_scores(
+        answered(probs, labels), np.log(predicted), np.log(constant), True, ratings
+    )
 
     kl, model, probe = (
         entropy(probs, predicted, axis=1).mean(),
@@ -40,11 +43,59 @@ def test_a_cells_scores():
         "kl_explained": 1 - kl / entropy(probs, constant[None], axis=1).mean(),
         "f1_llm": f1_score(model, probe, average="macro"),
         "f1_gt": f1_score(labels[known], probe[known], average="macro"),
+        "auroc_llm": roc_auc_score(model, predicted, multi_class="ovr"),
+        "auroc_gt": roc_auc_score(labels[known], predicted[known], multi_class="ovr"),
+        "accuracy_gt": accuracy_score(labels[known], probe[known]),
+        "rank_correlation": spearmanr(probs @ ratings, predicted @ ratings).statistic,
         "f1_llm_wrong": f1_score(model[wrong], probe[wrong], average="macro"),
     }
     for name, value in expected.items():
         assert found[f"{name}_low"] < found[name] == pytest.approx(value)
         assert found[name] < found[f"{name}_high"]
+
+
+@given(st.integers(0, 999))
+def test_auroc_and_rank_correlation_on_a_resample_with_ties(seed):
+    rng = np.random.default_rng(seed)
+    truth, scores, repeats = (
+        np.arange(30) % 3,
+        rng.integers(4, size=(30, 3)),
+        rng.integers(1, 4, 30),
+    )
+    rows, weights = np.repeat(np.arange(30), repeats), repeats[None].astype(float)
+    expected = np.mean([roc_auc_score(truth[rows] == c, scores[rows, c]) for c in range(3)])
+    assert metrics.macro_auroc(truth, scores)(weights)[0] == pytest.approx(expected)
+    expected = spearmanr(truth[rows], scores[rows, 0]).statistic
+    assert metrics.rank_correlation(truth, scores[:, 0])(weights)[0] == pytest.approx(expected)
+
+
+def test_the_calibration_error_is_the_gap_in_confidence():
+    probs = np.array([[0.65, 0.35], [0.15, 0.85]])
+    assert metrics.value(metrics.calibration_error(probs, np.log(probs)), 2) == pytest.approx(0)
+    sure = np.log([[0.95, 0.05], [0.25, 0.75]])
+    assert metrics.value(metrics.calibration_error(probs, sure), 2) == pytest.approx(
+        (0.3 + 0.1) / 2
+    )
+
+
+def test_chance_f1_is_that_of_shuffled_predictions():
+    rng = np.random.default_rng(0)
+    truth, predicted = rng.choice(3, 9_000, p=[0.7, 0.2, 0.1]), rng.choice(3, 9_000)
+    expected = f1_score(truth, predicted, average="macro")
+    assert metrics.value(metrics.chance_f1(truth, predicted), 9_000) == pytest.approx(
+        expected, abs=0.01
+    )
+
+
+@pytest.mark.parametrize("wrong", [[0, 1] * 4, [1] * 20])
+def test_a_few_rows_or_one_answer_give_no_score_where_the_model_is_wrong(wrong):
+    said = np.array([*wrong, *[0, 1] * 10])
+    labels, probs = (
+        np.where(np.arange(len(said)) < len(wrong), 1 - said, said),
+        np.eye(2)[said] * 0.8 + 0.1,
+    )
+    found = probe_scores(answered(probs, labels), np.log(probs), np.log([0.5, 0.5]))
+    assert (found["f1_llm_wrong"], found["n_wrong"]) == (None, len(wrong))
 
 
 def test_the_models_scores():

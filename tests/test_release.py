@@ -52,14 +52,16 @@ def test_its_study_carries_on_without_extracting_activations(released):
     (released / ".snakemake").mkdir()
     (released / ".snakemake/metadata").symlink_to("../results/records")
     before, old = shards(released), relprobe.load_metrics("mine", released)
-    assert "extract_activations" not in snakemake(released, "-j4")
+    assert "extract_activations" not in snakemake(released, "-n") + snakemake(released, "-j4")
     assert shards(released) == before and len(before) == 2
     assert "Nothing to be done" in snakemake(released, "-j4")
 
     new = relprobe.load_metrics("mine", released)
     assert new["target"].equals(old["target"]) and set(old.columns) <= set(new.columns)
+    # These solvers' versions were raised. The others must give what they gave.
+    same = ~old["method"].is_in(["svm", "lexical", "mlp"])
     for metric in ("kl", "f1_llm", "flip_rate", "kl_moved"):
-        np.testing.assert_allclose(new[metric], old[metric], atol=1e-4)
+        np.testing.assert_allclose(new.filter(same)[metric], old.filter(same)[metric], atol=1e-4)
     assert len(relprobe.load_activations("m", "d", 1, released)[1]) == 90
 
 

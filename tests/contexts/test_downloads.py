@@ -21,8 +21,16 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(BODY)))
         if gated:
             self.send_header("X-Error-Code", "GatedRepo")
+        self.send_header("X-Repo-Commit", "a" * 40)
+        self.send_header("ETag", '"etag"')
         self.end_headers()
-        self.wfile.write({"/cut": BODY[:9_000], "/other": BODY.upper()}.get(self.path, BODY))
+        if self.command == "GET":
+            self.wfile.write({"/cut": BODY[:9_000], "/other": BODY.upper()}.get(self.path, BODY))
+
+    do_HEAD = do_GET
+
+    def do_CONNECT(self):
+        self.send_error(407)
 
     def log_message(self, *_):
         pass
@@ -66,7 +74,7 @@ def test_a_file_that_is_there_is_used_as_it_is(address, tmp_path):
     ("source", "offline", "advice"),
     [
         ("owner/gated", "0", "is gated. Ask for access at https://huggingface.co/owner/gated"),
-        ("owner/model", "1", "run `hf download owner/model` where there is a network"),
+        ("owner/model", "1", "run `hf download owner/model --exclude '*/*'"),
         ("./no/such/folder", "0", "neither a folder nor a model on the hub"),
     ],
 )
@@ -75,3 +83,30 @@ def test_a_model_that_cannot_be_had_says_what_to_do(source, offline, advice, add
     project = Project(tmp_path, {"models": {"m": {"source": source}}})
     shown = project.run("results/models/m.json", ok=False, env=hub)
     assert advice in shown and "Traceback" not in shown
+
+
+def test_a_proxy_that_refuses_is_named_without_a_traceback(address, tmp_path):
+    proxy = dict.fromkeys(("https_proxy", "HTTPS_PROXY"), address) | {
+        "no_proxy": "",
+        "NO_PROXY": "",
+    }
+    hub = {"HF_ENDPOINT": address.replace("http", "https"), "HF_HOME": str(tmp_path)} | proxy
+    project = Project(tmp_path, {"models": {"m": {"source": "owner/model"}}})
+    shown = project.run("results/models/m.json", ok=False, env=hub)
+    assert "could not be downloaded" in shown and "Traceback" not in shown
+
+
+def test_a_data_set_on_the_hub_is_downloaded_once(address, tmp_path):
+    files = {
+        "d": {"files": ["hf://datasets/owner/set/data/a.csv"]},
+        "e": {"files": ["hf://datasets/owner/absent/a.csv"]},
+    }
+    project, hub = (
+        Project(tmp_path, {"datasets": files}),
+        {"HF_ENDPOINT": address, "HF_HOME": str(tmp_path)},
+    )
+    project.run(target := "results/texts/d.parquet", env=hub)
+    assert project.table(target)["text"].to_list() == ["a line"] * 5_000
+    assert "Nothing to be done" in project.run(target, env=hub | {"HF_HUB_OFFLINE": "1"})
+    shown = project.run("results/texts/e.parquet", ok=False, env=hub)
+    assert "Could not download hf://datasets/owner/absent" in shown and "Traceback" not in shown

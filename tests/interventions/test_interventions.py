@@ -98,10 +98,18 @@ def test_erasure_moves_answers_only_for_a_direction_in_use(
 ):
     (model, texts), (_, probs) = planted, read_out(planted, layer, concept)
     of_answers = erase.erasers
-    monkeypatch.setattr(erase, "erasers", lambda seen, _, seed: of_answers(seen, probs[60:], seed))
+    monkeypatch.setattr(
+        erase,
+        "erasers",
+        lambda seen, own, seed: of_answers(
+            seen, probs[60:] if len(own) == len(probs) - 60 else own, seed
+        ),
+    )
     found = erase.run(trial_of(model, QUERY, texts, layer), erase.Settings(kind="erase"))
     assert found["rank"] == 1
+    assert found["displacement_random"] == pytest.approx(found["displacement"], rel=1e-4)
     assert found["kl_moved_random"] < 0.02
+    assert found["kl_explained_before"] > 0.9 and found["kl_explained_after"] != 0
     assert found["kl_moved"] > 0.2 if used else found["kl_moved"] < 0.02
 
 

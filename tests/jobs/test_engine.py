@@ -14,8 +14,13 @@ from project import CELL, ROOT, Project
 
 def test_the_paper_is_planned_offline(tmp_path):
     env = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "empty")}
-    shown = Project(tmp_path, {"seed": 0}).run("paper", options=["-n", "--quiet", "rules"], env=env)
-    assert re.search(r"^fit_probe +3908$", shown, re.MULTILINE)
+    shown = Project(tmp_path, {"seed": 0}).run(options=["-n", "--profile", "slurm"], env=env)
+    assert shown.count("    fit_probe results/") == 3_908
+    submitted = re.findall(r"^rule (\w+):", shown, re.MULTILINE)
+    assert submitted.count("fit_layer") == 33 + 27 + 2 and len(submitted) <= 150
+    # No job of a model starts before that model's rehearsal has passed.
+    for job in re.findall(r"^rule (?:extract_\w+|run_model):\n.*", shown, re.MULTILINE):
+        assert "results/preflight/paper/" in job
 
 
 def test_parsing_the_snakefile_loads_no_heavy_library(tmp_path):
@@ -91,7 +96,9 @@ def test_every_job_that_needs_a_gpu_asks_for_it_and_no_other(entry, tmp_path):
 def test_a_local_run_has_limits_but_keeps_the_users_own(tmp_path):
     def provided(folder, *options):
         project, target = Project(tmp_path / folder, {}), "results/texts/starter-reviews.json"
-        return re.search("Provided resources.*", project.run(target, options=["-j1", *options]))[0]
+        return re.search(
+            "Provided resources.*", project.run(target, options=["-j1", "--verbose", *options])
+        )[0]
 
     assert re.search(r"accelerator\D+1\b", provided("default"))
     assert re.search(r"accelerator\D+3\b", provided("own", "--resources", "accelerator=3"))
@@ -102,6 +109,9 @@ def test_snakemakes_flags_for_running_again(copy_of_study):
     assert {"read_texts", "extract_answers"} <= set(copy_of_study.plan(CELL, options=["-F"]))
     again = copy_of_study.plan(CELL, options=["-R", "extract_answers"])
     assert set(again) == {"extract_answers", "fit_probe"}
+    before = (copy_of_study.folder / CELL).stat().st_mtime_ns
+    copy_of_study.run("results/studies/mine/metrics.parquet", options=["-j2", "-R", "fit_probe"])
+    assert (copy_of_study.folder / CELL).stat().st_mtime_ns > before
 
 
 def test_a_run_that_stops_early_is_not_called_stale(copy_of_study):
@@ -128,7 +138,7 @@ def test_the_lint_has_only_the_stated_complaint(tmp_path):
     done = subprocess.run(
         Project(tmp_path, {}).command(options=["--lint", "json"]), cwd=ROOT, capture_output=True
     )
-    found = json.loads(done.stdout)
+    found = json.loads(done.stdout or done.stderr[done.stderr.index(b"{") :])
     titles = {lint["title"] for part in found.values() for item in part for lint in item["lints"]}
     assert titles == {"Specify a conda environment or container for each rule."}
 

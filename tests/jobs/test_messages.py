@@ -19,9 +19,10 @@ from relprobe.jobs.terminal import failures
 
 
 def test_the_run_shows_progress_and_ends_with_its_findings(study):
-    assert re.search(r"activations/.*100%", study.shown)
+    assert "extract answers: 2 of 2" in study.shown and len(study.shown.splitlines()) <= 60
+    assert study.shown.count("60 rows are few") == 1 and "localrule" not in study.shown
     ending = study.shown[study.shown.index("Study mine") :]
-    assert "60 of 60 rows" in ending and "60 rows are few" in ending
+    assert "60 of 60 rows" in ending
     assert f"{MODEL}/d/q/chat" in ending and "results/studies/mine/report.html" in ending
 
 
@@ -39,7 +40,33 @@ def test_the_run_shows_progress_and_ends_with_its_findings(study):
 def test_a_mistake_is_refused_before_any_job(change, target, message, copy_of_study):
     copy_of_study.config |= change
     shown = copy_of_study.refusal(target)
-    assert message in shown and "Execute " not in shown
+    assert message in shown and not (copy_of_study.folder / ".snakemake/relprobe").exists()
+
+
+def test_a_configs_mistakes_are_all_listed_at_once(copy_of_study):
+    config = copy_of_study.config
+    config["queries"]["q"]["chat"] |= {"promt": "x", "scoring": "all"}
+    config["methods"] = {"a": {"extends": "klrp", "penalti": 1}, "b": {"extends": "nothing"}}
+    config["studies"]["mine"]["models"] = ["absent"]
+    shown = copy_of_study.refusal()
+    assert all(
+        f"{word}" in shown for word in ("`promt`", "'all'", "`penalti`", "`nothing`", "`absent`")
+    )
+
+
+def test_verbose_gives_snakemakes_own_lines(copy_of_study):
+    (copy_of_study.folder / CELL).unlink()
+    assert "localrule fit_probe" in copy_of_study.run(CELL, options=["-j1", "--verbose"])
+
+
+def test_a_failing_cell_loses_no_other_of_its_job(copy_of_study):
+    wild = {"extends": "klrp-adam", "learning_rate": 1e38, "epochs": 9}
+    copy_of_study.config["methods"] = {"wild": wild, "calm": {"extends": "klrp-adam", "epochs": 9}}
+    copy_of_study.config["studies"]["mine"]["methods"] = ["wild", "calm"]
+    shown = copy_of_study.refusal()
+    (target, log), _ = re.findall(r"target: (.+)\n +log: +(.+)", shown)
+    assert "/wild/" in target and "diverged" in (copy_of_study.folder / log).read_text()
+    assert not {"calm"} & {path.split("/")[-2] for path in copy_of_study.plan()["fit_probe"]}
 
 
 def test_a_missing_column_is_named_last(copy_of_study):
@@ -83,7 +110,8 @@ def test_preflight_shows_the_prompts_and_builds_no_store(copy_of_study):
         "would rather say",
     ):
         assert expected in shown
-    assert re.search(r"accuracy +0\.\d\d", shown) and re.search(r"about \d+ s .* MB of disk", shown)
+    assert re.search(r"accuracy +0\.\d\d", shown) and re.search(r"all \d+ agree", shown)
+    assert re.search(r"model time +about \d+ s(.|\n)*CPU-hours\n +disk +about \d+ MB", shown)
 
 
 def test_a_write_that_fails_is_named_and_leaves_no_file(copy_of_study):

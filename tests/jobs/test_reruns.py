@@ -32,7 +32,7 @@ def test_a_new_cue_reruns_only_that_paraphrase(copy_of_study):
     plan = copy_of_study.plan()
     assert plan["extract_answers"] == [f"results/answers/{MODEL}/d/q/chat/part-0.parquet"]
     outputs = [path for paths in plan.values() for path in paths]
-    assert CELL in outputs
+    assert CELL in outputs and len(plan["cross_fit"]) == 1
     assert all("/q/chat/" in path or "/studies/" in path for path in outputs)
 
 
@@ -51,6 +51,16 @@ def test_a_new_layer_or_setting_reruns_only_its_cells(copy_of_study):
     assert outputs == {
         f"{CELLS}/{p}/{c}.json" for p in ("chat", "plain") for c in ("svm/layer-0", "mlp/layer-1")
     }
+
+
+def test_a_new_representation_reruns_no_answers_and_no_other_vectors(copy_of_study):
+    copy_of_study.config["methods"] = {"widest": {"extends": "klrp", "reads": "max"}}
+    copy_of_study.config["studies"]["mine"]["methods"].append("widest")
+    plan = copy_of_study.plan()
+    assert not RUNS_THE_MODEL & set(plan)
+    assert plan["extract_representation"] == [
+        f"results/representations/{MODEL}/d/max/part-0.parquet"
+    ]
 
 
 def test_an_edited_file_reruns_all_that_stems_from_it(copy_of_study, tmp_path):

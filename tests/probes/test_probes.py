@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
 from relprobe import metrics
-from relprobe.probes import _solver, lexical
+from relprobe.probes import _solver, adam, klrp, lexical
 
 
 def by_scikit_learn(features, probs, penalty):
@@ -37,6 +37,14 @@ def test_klrp_agrees_with_scikit_learn(rows, width, penalty):
     assert np.abs(found - by_scikit_learn(scaled, probs, 3 * penalty)).max() > 1e-3
 
 
+@pytest.mark.parametrize(("rows", "width"), [(600, 20), (60, 200)])
+def test_with_two_answers_it_agrees_with_scikit_learns_single_column(rows, width):
+    features, probs = planted(rows, width, k=2)
+    found = np.exp(fitted("klrp", training(features, probs), penalty=0.01)[1](features))
+    scaled = StandardScaler().fit_transform(features.astype(np.float64))
+    np.testing.assert_allclose(found, by_scikit_learn(scaled, probs, 0.01 / 2), atol=2e-4)
+
+
 def test_klrp_recovers_a_planted_relation_and_its_null_does_not():
     assert explained("klrp", *planted()) > 0.999
     assert abs(explained("random", *planted())) < 0.03
@@ -45,6 +53,51 @@ def test_klrp_recovers_a_planted_relation_and_its_null_does_not():
 def test_xor_defeats_klrp_but_not_the_mlp():
     assert abs(explained("klrp", *xor())) < 0.03
     assert explained("mlp", *xor()) > 0.6
+
+
+def test_xor_does_not_defeat_the_kernel_which_also_reads_a_linear_relation():
+    assert explained("kernel", *xor()) > 0.6
+    assert explained("kernel", *planted()) > 0.9
+    assert abs(explained("kernel", planted()[0], planted()[1][::-1])) < 0.03
+
+
+def test_mass_mean_points_along_the_difference_of_means_and_is_calibrated():
+    rng = np.random.default_rng(0)
+    labels = rng.integers(2, size=4_000)
+    features = np.float32(rng.normal(size=(4_000, 5)) * 3 + 2 * labels[:, None] + 50)
+    fit, predict = fitted("mass-mean", training(features, np.eye(2)[labels]))
+    found = np.diff(fit.weights["weight"])[:, 0]
+    expected = features[labels == 1].mean(0, dtype=float) - features[labels == 0].mean(
+        0, dtype=float
+    )
+    np.testing.assert_allclose(found / fit.notes["scale"], expected, rtol=1e-3)
+    # With equal spherical classes the true log-odds are the difference over the variance.
+    assert fit.notes["scale"] == pytest.approx(1 / 9, rel=0.15)
+    assert np.exp(predict(features))[:, 1].mean() == pytest.approx(labels.mean(), abs=0.03)
+
+
+@pytest.mark.parametrize("k", [2, 5])
+def test_adam_runs_side_by_side_are_exactly_those_alone(k):
+    features, probs = planted(100, 30, k)
+    runs = [
+        (training(features, own), adam.Settings(kind="adam", epochs=3, permute=permute))
+        for own in (probs, probs[::-1])
+        for permute in (False, True)
+    ]
+    runs.append((runs[0][0], adam.Settings(kind="adam", epochs=2)))
+    for together, run in zip(adam.fit_together(*zip(*runs, strict=True)), runs, strict=True):
+        np.testing.assert_array_equal(together.weights["weight"], adam.fit(*run).weights["weight"])
+
+
+def test_what_fits_share_is_never_that_of_other_features():
+    (features, probs), settings = planted(100), klrp.Settings(kind="klrp")
+    first = training(features, probs)
+    klrp.fit(first, settings)
+    found, expected = (
+        klrp.fit(own, settings).weights
+        for own in (replace(first, features=-features), training(-features, probs))
+    )
+    np.testing.assert_array_equal(found["weight"], expected["weight"])
 
 
 def test_the_mlp_loses_nothing_on_a_linear_relation():
@@ -105,13 +158,14 @@ def test_the_pytorch_path_equals_the_numpy_path(kind):
     np.testing.assert_allclose(np.exp(tensors), np.exp(plain), atol=1e-3)
 
 
-def test_the_adam_recipe_equals_pytorchs():
-    features, probs = planted(100, 8)
+@pytest.mark.parametrize("k", [2, 3])
+def test_the_adam_recipe_equals_pytorchs(k):
+    features, probs = planted(100, 8, k)
     features = StandardScaler().fit_transform(features)
     fit, _ = fitted("adam", training(features, probs), epochs=5, learning_rate=1e-2)
 
     rng = np.random.default_rng(0)
-    start = torch.tensor(rng.uniform(-1, 1, (9, 3)) / np.sqrt(8), requires_grad=True)
+    start = torch.tensor(rng.uniform(-1, 1, (9, k)) / np.sqrt(8), requires_grad=True)
     optimiser, inputs = torch.optim.Adam([start], lr=1e-2), torch.tensor(features).double()
     for _ in range(5):
         for rows in torch.tensor(rng.permutation(100)).split(32):
@@ -139,6 +193,23 @@ def test_the_svm_predicts_what_scikit_learns_does(k):
     expected = LinearSVC(C=fit.notes["cost"]).fit(scaled, probs.argmax(axis=1)).predict(scaled)
     assert (predict(features).argmax(axis=1) == expected).mean() > 0.995
     assert (expected == probs.argmax(axis=1)).mean() > 0.9
+
+
+@pytest.mark.parametrize(("rows", "width", "k"), [(600, 20, 2), (600, 20, 4), (60, 200, 3)])
+def test_the_svms_scores_are_scikit_learns(rows, width, k):
+    features, probs = planted(rows, width, k)
+    weights = fitted("svm", training(features, probs), cost=0.05)[0].weights
+    scaled = StandardScaler().fit_transform(features.astype(np.float64))
+    found = (features.astype(np.float64) @ weights["weight"] + weights["bias"])[
+        :, 1 if k == 2 else slice(None)
+    ]
+    right, wrong = (
+        LinearSVC(C=cost, tol=1e-9, max_iter=10**5)
+        .fit(scaled, probs.argmax(axis=1))
+        .decision_function(scaled)
+        for cost in (0.05, 0.02)
+    )
+    assert np.abs(found - right).max() < 2e-3 < np.abs(found - wrong).max()
 
 
 def test_the_probe_of_labels_follows_the_labels_and_not_the_model():

@@ -1,11 +1,14 @@
 """Jacobians, the portable head, LRE and the ridge map."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import tiny
 import torch
 from asking import SHORT, TEXTS, activations, ask, linearised
 from reference import Reference
+from scipy.special import softmax
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 
@@ -48,14 +51,28 @@ def test_w_and_b_equal_autograd_at_every_layer(name, model_of, folder_of):
 
 def test_jacobians_survive_a_halved_batch(model_of):
     model = model_of("llama", batch_tokens=200)
-    expected = linearised(model, TEXTS[:1])[2]
+    expected, failures = linearised(model, TEXTS[:1])[2], []
 
     def check(_, inputs):
         if len(inputs[0]) > 3:
+            failures.append(1)
             raise torch.OutOfMemoryError
 
     with model.blocks[1].register_forward_pre_hook(check):
         np.testing.assert_allclose(linearised(model, TEXTS[:1])[2], expected, atol=1e-4)
+        first = len(failures)
+        linearised(model, TEXTS[:1] * 3)
+    assert 0 < first == len(failures) - first  # Later contexts start at the size that fitted.
+
+
+def test_a_jacobian_batch_shrinks_as_the_context_grows(model_of):
+    model, seen, sizes = model_of("llama", batch_tokens=600), [], []
+    for text in ("a", "a b " * 100):
+        seen.clear()
+        with model.blocks[1].register_forward_pre_hook(lambda _, own: seen.append(len(own[0]))):
+            linearised(model, [text])
+        sizes.append(max(seen))
+    assert sizes[1] <= 3 < 20 < sizes[0]
 
 
 @pytest.mark.parametrize("name", tiny.ARCHITECTURES)
@@ -134,3 +151,15 @@ def test_ridge_needs_the_planted_rank_and_no_more(planted):
     by_rank = dict(ridge.fit(planted, ridge.Settings(kind="ridge")).by_rank())
     assert list(by_rank) == [1, 2, 4, 8]
     assert kl(ridge, by_rank[2], planted) < 1e-4 < 0.01 < kl(ridge, by_rank[1], planted)
+
+
+def test_a_beta_at_its_cap_is_flagged_and_calibration_mends_a_wrong_scale(planted):
+    assert not lre.fit(planted, lre.Settings(kind="lre")).notes["beta_at_cap"]
+    weak = replace(planted, extra=planted.extra | {"jacobian": planted.extra["jacobian"] / 10})
+    assert lre.fit(weak, lre.Settings(kind="lre")).notes["beta_at_cap"]
+    flat = replace(planted, probs=softmax(0.3 * np.log(planted.probs) + [0.5, 0, 0], axis=1))
+    plain, calibrated = (
+        kl(lre, lre.fit(flat, lre.Settings(kind="lre", calibrated=own)).weights, flat)
+        for own in (False, True)
+    )
+    assert calibrated < 0.01 < 0.05 < plain

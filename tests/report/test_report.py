@@ -1,8 +1,14 @@
 """Tables, figures and the page, with names and texts that could pass for markup."""
 
 import csv
+import html
 import io
+import os
 import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -11,11 +17,10 @@ from documents import browse, compile_latex, needs_chromium, needs_latex
 from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib.text import Text
-from project import CELLS
+from project import CELL, CELLS
 
-from relprobe import cells
-from relprobe.report import contents
-from relprobe.report.figures import layers
+from relprobe.report import contents, tables
+from relprobe.report.figures import layers, panels
 from relprobe.report.formats import Table, as_csv, as_latex, as_markdown
 from relprobe.report.palette import nth
 from relprobe.report.summary import summary
@@ -24,13 +29,13 @@ from relprobe.stages.write_report import Page
 
 def test_a_study_leaves_its_tables_and_figures(study):
     folder = study.folder / "results/studies/mine"
-    tables = [
+    written = [
         f"{name}.{end}"
         for name in contents.TABLES
         if name != "published"
         for end in ("csv", "md", "tex")
     ]
-    assert sorted(path.name for path in (folder / "tables").iterdir()) == sorted(tables)
+    assert sorted(path.name for path in (folder / "tables").iterdir()) == sorted(written)
     for name in contents.FIGURES:
         assert (folder / "figures" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
         assert b"/Type3" not in (folder / "figures" / f"{name}.pdf").read_bytes()
@@ -71,6 +76,7 @@ def test_the_latex_compiles_and_shows_the_text(study, tmp_path):
     )
     for expected in ("1%&$", *awkward[:5], "[U+8BED]"):
         assert expected in shown
+    assert re.search(r"\d\.\d\d \[0\.\d+, [01]\.\d+\]", shown)
 
 
 @given(st.text(st.sampled_from("=+-@ \t\r\n;,\"'a1"), min_size=1, max_size=6))
@@ -83,9 +89,11 @@ def test_no_text_in_a_csv_is_a_formula(text):
 
 def test_the_studys_csvs_are_guarded(study):
     paths = [
-        path for path in study.folder.glob("results/studies/**/*.csv") if path.stem != "table-3"
+        path
+        for path in study.folder.glob("results/studies/**/*.csv")
+        if path.stem not in ("table-3", "datasets")
     ]
-    assert len(paths) == 7
+    assert len(paths) == 12
     assert all(set(pl.read_csv(path)["model"]) == {"'=m_1%&$"} for path in paths)
 
 
@@ -95,15 +103,16 @@ def test_markdown_keeps_text_in_its_cell():
 
 
 @needs_chromium
-@pytest.mark.parametrize("width", [1366, 375])
+@pytest.mark.parametrize("width", [1920, 1000, 375])
 def test_the_page_opens_offline_and_text_stays_text(width, study, tmp_path):
     page = study.folder / "results/studies/mine/report.html"
-    assert not re.findall(r'(?:src|href)="(?!data:|#)', page.read_text("utf-8"))
+    assert not re.findall(r'(?:src="(?!data:)|href="\w+://)', page.read_text("utf-8"))
     state, console = browse(page, width, tmp_path)
     assert console == []
     assert (state["title"], state["scripts"], state["overflow"]) == ("mine · relprobe", 0, 0)
     assert "&lt;script&gt;document.title" in state["text"] and "مرحبا بالعالم" in state["text"]
-    assert len(state["pictures"]) == len(contents.FIGURES) + 2 and all(state["pictures"])
+    assert len(state["pictures"]) == len({own.title for own in contents.FIGURES.values()}) + 2
+    assert all(state["pictures"]) and (width < 1000 or state["cut"] == 0)
 
 
 @needs_chromium
@@ -119,13 +128,50 @@ def results(study, monkeypatch):
     return Page.planned(study.grid(), "mine").results()
 
 
-def test_the_last_lines_name_a_fit_that_did_not_converge(results):
-    cell, verdicts = f"{CELLS}/chat/klrp/layer-0.json", pl.read_csv(results.path(cells.VERDICTS))
-    assert f"converged: {cell}" not in summary(results, verdicts)
-    results.control_metrics = results.control_metrics.with_columns(
-        converged=pl.col("target") != cell
+def test_a_fit_that_did_not_converge_is_marked_wherever_it_is_shown(results):
+    def shown():
+        figure = contents.FIGURES["methods-by-layer"].make(results)
+        texts = "".join(text.get_text() for text in figure.findobj(Text))
+        table = as_latex(tables.make("methods-at-middle-layer", results))
+        return [f"converged: {CELL}" in summary(results), "not converge" in texts, r"\dag" in table]
+
+    assert shown() == [False] * 3
+    for name in ("metrics", "all_metrics"):
+        setattr(
+            results, name, getattr(results, name).with_columns(converged=pl.col("target") != CELL)
+        )
+    assert shown() == [True] * 3
+
+
+def test_a_panel_of_methods_holds_one_paraphrase(study, results):
+    chat, plain = contents.FIGURES["methods-by-layer"].make(results).axes[-2:]
+    lre = study.json(f"{CELLS}/plain/lre/layer-1.json")["kl"]
+    drawn = [[own for line in panel.lines for own in line.get_ydata()] for panel in (chat, plain)]
+    assert lre in drawn[1] and lre not in drawn[0]
+
+
+def test_a_value_below_the_axis_is_marked_and_not_moved():
+    panel = panels.grid(1, 1)[1][0, 0]
+    panel.plot([0, 1, 2], [0.5, -3, 0.2])
+    panels.floor_at(panel, -0.25)
+    assert [line.get_xydata().tolist() for line in panel.lines] == [
+        [[0, 0.5], [1, -3], [2, 0.2]],
+        [[1, -0.25]],
+    ]
+
+
+def test_the_pages_commands_and_links_work(copy_of_study):
+    folder = copy_of_study.folder
+    page = (folder / "results/studies/mine/report.html").read_text("utf-8")
+    links = re.findall(r'href="(?!data:|#)(.*?)"', page)
+    assert len(links) > 30 and all(
+        (folder / "results/studies/mine" / own).is_file() for own in links
     )
-    assert f"converged: {cell}" in summary(results, verdicts)
+    command = html.unescape(re.search('class="command">(.*?)</pre>', page)[1])
+    (cell := folder / shlex.split(command)[-1]).unlink()
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    subprocess.run(command, shell=True, cwd=folder, env=env, check=True, capture_output=True)
+    assert cell.exists()
 
 
 @pytest.mark.parametrize("drawing", [layers.methods, layers.paraphrases])
@@ -145,7 +191,7 @@ def plotted(panel, style):
 def test_curves_plot_the_values_that_the_cells_hold(study, results):
     stored = [study.json(f"{CELLS}/chat/klrp/layer-{layer}.json") for layer in range(3)]
     by_method = contents.FIGURES["figure-3"].make(results)
-    for panel, metric in zip(by_method.axes, ("f1_gt", "f1_llm", "kl"), strict=True):
+    for panel, metric in zip(by_method.axes[::2], ("f1_gt", "f1_llm", "kl"), strict=True):
         panel.lines[0].set_color("red")  # Colours repeat among so many methods; `klrp` is first.
         assert plotted(panel, nth(0)._replace(colour="red")) == [
             [layer, cell[metric]] for layer, cell in enumerate(stored)
@@ -171,5 +217,7 @@ def test_the_other_figures_plot_the_stored_values(study, results):
     np.testing.assert_allclose(np.sort(x - y / np.sqrt(3)), np.sort(probs[:, 1]), atol=1e-12)
 
     matrix = contents.FIGURES["transfer"].make(results).axes[0].collections[0].get_array()
-    own = results.transfer_at_verdicts().filter(source_paraphrase="chat", paraphrase="plain")
+    own = results.transfer_at_verdicts().filter(
+        source_paraphrase="chat", paraphrase="plain", method="klrp"
+    )
     assert matrix[0, 1] == own["kl_explained"].item() != matrix[1, 0]

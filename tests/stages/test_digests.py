@@ -73,6 +73,14 @@ def test_requests_follow_the_sizes(target, grid_of):
     assert small.minutes < larger_model.minutes < more_rows.minutes
 
 
+def test_a_fits_request_follows_its_method(grid_of):
+    grid, cell = grid_of(), "results/cells/llama-3.1-8b/lang/lang/plain/{}/layer-16.json"
+    minutes = [
+        stage_of(grid, cell.format(own)).cost().minutes for own in ("mass-mean", "klrp", "lre")
+    ]
+    assert minutes == sorted(set(minutes))
+
+
 def test_no_two_stages_share_a_rule():
     rules = [kind.rule for kind in stages.registered()]
     assert len(set(rules)) == len(rules) > 10

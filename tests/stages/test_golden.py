@@ -13,8 +13,13 @@ STORED = json.loads(golden.STORED.read_bytes())
 
 
 @pytest.fixture(scope="module")
-def found(tmp_path_factory):
-    return golden.measure(golden.build(tmp_path_factory.mktemp("golden")))
+def project(tmp_path_factory):
+    return golden.build(tmp_path_factory.mktemp("golden"))
+
+
+@pytest.fixture(scope="module")
+def found(project):
+    return golden.measure(project)
 
 
 def test_no_value_moves_under_an_old_digest(found):
@@ -36,8 +41,9 @@ def test_a_small_change_to_one_number_would_be_seen(tmp_path):
     assert not golden.agree(*prints)
 
 
-def test_every_stage_and_method_has_a_golden_value(released, grid_of):
-    grid = grid_of((released / "config.yaml").read_text())
+def test_every_stage_and_method_has_a_golden_value(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    grid = project.grid()
     made = {stage_of(grid, target).rule for target in STORED}
     assert {kind.rule for kind in stages.registered()} - made == {"adopt_activations"}
     for method in load_config().methods:

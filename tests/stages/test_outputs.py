@@ -105,12 +105,13 @@ def test_steering_at_strength_0_gives_the_stored_answers(study):
         assert study.json(f"{CELLS}/{paraphrase}/steer/layer-1.json")["drift_at_zero"] < 1e-5
 
 
-def test_the_transfer_matrix_has_the_klrp_cells_on_its_diagonal(study):
+def test_the_transfer_matrix_has_the_cells_on_its_diagonal(study):
     table = study.table("results/studies/mine/transfer.parquet")
-    assert len(table) == 2 * 2 * 3
+    assert len(table.filter(method="klrp")) == 2 * 2 * 3
+    assert {"svm", "labels", "mass-mean", "klrp-mean", "klrp-adam", "lre"} < set(table["method"])
     for row in table.filter(pl.col("paraphrase") == pl.col("source_paraphrase")).to_dicts():
         cell = study.json(row["probe"])
-        for name in ("kl", "kl_low", "f1_llm", "f1_gt", "n_test"):
+        for name in ("kl", "kl_low", "f1_llm", "f1_gt", "auroc_llm", "n_test"):
             assert row[name] == pytest.approx(cell[name], abs=1e-9)
 
 
@@ -127,6 +128,16 @@ def test_transfer_never_tests_on_a_text_that_it_was_trained_on(copy_of_study):
     )
     assert (row["n_test"], row["n_seen"]) == (len(tested - trained), len(tested & trained))
     assert row["n_seen"] > 0
+
+
+def test_a_cell_built_alone_is_exactly_that_of_the_study(study, copy_of_study):
+    targets = [
+        f"{CELLS}/plain/{method}/layer-1.json" for method in ("random-adam", "svm", "klrp-mean")
+    ]
+    for target in (*targets, f"results/representations/{MODEL}/d/mean/part-0.parquet"):
+        (copy_of_study.folder / target).unlink()
+    copy_of_study.run(*targets)
+    assert all(copy_of_study.json(target) == study.json(target) for target in targets)
 
 
 def test_three_shards_give_the_same_cell_and_leave_no_part_behind(study, copy_of_study):

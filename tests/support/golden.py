@@ -15,15 +15,17 @@ import polars as pl
 import yaml
 from project import ROOT, Project
 
+from relprobe.config import load_config
 from relprobe.jobs.schedule import Schedule, study_stages
 from relprobe.jobs.targets import stage_of
 from relprobe.stages import versions
 from relprobe.stamps import digest_of
 
 STORED = ROOT / "tests/stages/golden.json"
-PREFLIGHT = "results/preflight/mine/m.json"
+OTHERS = "results/preflight/mine/m.json", "results/labels/new.parquet"
 # These vary with the machine, or say where a file came from.
 UNSTEADY = ("provenance", "inputs", "digest", "checksum", "iterations", "seconds", "drift_at_zero")
+UNSTEADY += ("fit_seconds", "gpu_bytes")
 
 
 def build(folder):
@@ -32,7 +34,15 @@ def build(folder):
         own = [member for member in archive if not member.name.startswith("./results")]
         archive.extractall(folder, own, filter="data")
     project = Project(folder, yaml.safe_load(Path(folder, "config.yaml").read_text()))
-    project.run("mine", PREFLIGHT)
+    config, cells = project.config, "results/cells/m/d/q/chat"
+    config["methods"] = config.get("methods", {}) | {
+        "asked": {"extends": "klrp", "reads": "prompt"}
+    }
+    config["studies"]["mine"]["methods"] = [*load_config().methods, "asked"]
+    config["labellings"] = {
+        "new": {"dataset": "d", "probes": f"{cells}/klrp/layer-1.json", "agreement": 0.5}
+    }
+    project.run("mine", *OTHERS)
     return project
 
 
@@ -67,7 +77,7 @@ def fingerprint(path):
 def measure(project):
     with chdir(project.folder):
         schedule = Schedule(grid := project.grid(), lambda stage: False)
-        schedule.survey([*study_stages(grid, "mine"), stage_of(grid, PREFLIGHT)])
+        schedule.survey([*study_stages(grid, "mine"), *(stage_of(grid, own) for own in OTHERS)])
         return {
             stage.target: {
                 "versions": versions(type(stage)),

@@ -21,7 +21,7 @@ needs_paper_data = pytest.mark.skipif(
 )
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # With a tiny model a job is all start-up, which one thread does as fast as two.
-SIDE_BY_SIDE = ("--max-threads", "1", "--resources", "accelerator=4")
+ONE_THREAD = ("--max-threads", "1")
 
 # The names in the `study` fixture.
 MODEL = "=m_1%&$"
@@ -45,7 +45,7 @@ class Project:
         place = ["--directory", str(self.folder), "--configfile", str(path)]
         return [sys.executable, "-m", "snakemake", *options, *place, "--", *targets]
 
-    def run(self, *targets, options=("-j4", *SIDE_BY_SIDE), ok=True, env=None):
+    def run(self, *targets, options=("-j4", *ONE_THREAD), ok=True, env=None):
         """All that the terminal shows."""
         done = subprocess.run(
             self.command(*targets, options=options),
@@ -62,6 +62,8 @@ class Project:
         """What would be made, by rule."""
         shown = self.run(*targets, options=["-n", *options])
         jobs = re.findall(r"rule (\S+):\n(?:.*\n)? +output: ([^,\n]+)", shown)
+        jobs = [job for job in jobs if "/batches/" not in job[1]]
+        jobs += re.findall(r"^    (\w+) (results/.*?) ?$", shown, re.MULTILINE)
         return {rule: [path for own, path in jobs if own == rule] for rule in dict(jobs)}
 
     def refusal(self, *targets):

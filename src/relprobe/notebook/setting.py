@@ -44,7 +44,7 @@ def source_of(model: Any) -> tuple[Source, Model]:
 
 @lru_cache(1)
 def _loaded(entry: Model, content: str | None) -> tuple[Checkpoint, Model]:
-    commit = None if content else hub.download(entry.source, entry.revision).name
+    commit = None if content else hub.folder_of(entry.source, entry.revision).name
     seed = entry.weights_seed if entry.weights == "random" else None
     checkpoint = Checkpoint(
         entry.source, commit, entry.precision, entry.batch_tokens, weights_seed=seed

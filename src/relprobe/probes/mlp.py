@@ -33,9 +33,11 @@ def _epochs(
     """The weights before training, and after each epoch, on as many rows as `features` has."""
     import torch
 
-    torch.manual_seed(training.seed)
-    inner = torch.nn.Linear(features.shape[1], settings.hidden)
-    outer = torch.nn.Linear(settings.hidden, linear.shape[1], bias=False)
+    with torch.random.fork_rng([]):  # A notebook's own random numbers go on as they would.
+        torch.default_generator.manual_seed(training.seed)
+        inner = torch.nn.Linear(features.shape[1], settings.hidden)
+        outer = torch.nn.Linear(settings.hidden, linear.shape[1], bias=False)
+        order = torch.Generator().set_state(torch.get_rng_state())
     torch.nn.init.zeros_(outer.weight)
     network = torch.nn.Sequential(inner, torch.nn.ReLU(), outer).to(training.device)
     optimiser = torch.optim.AdamW(network.parameters(), lr=3e-3, weight_decay=0.1)
@@ -53,10 +55,11 @@ def _epochs(
             "weight": linear[:-1],
             "bias": linear[-1],
         }
-        for batch in torch.randperm(len(inputs)).split(64):
-            logits = offsets[batch] + network(inputs[batch])
+        for batch in torch.randperm(len(inputs), generator=order).split(64):
             optimiser.zero_grad()
-            torch.nn.functional.cross_entropy(logits, targets[batch]).backward()
+            with torch.enable_grad():
+                logits = offsets[batch] + network(inputs[batch])
+                torch.nn.functional.cross_entropy(logits, targets[batch]).backward()
             optimiser.step()
 
 

@@ -12,7 +12,7 @@ from relprobe.config.values import Positive
 from relprobe.probes import Fit, Training, _linear
 from relprobe.probes._solver import dot, final_tolerance, minimise
 
-COSTS = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)
+COSTS = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)
 _NEVER = -1e9  # the score of an answer that is the likeliest on no training row
 _SEARCH_TOLERANCE = 1e-3
 

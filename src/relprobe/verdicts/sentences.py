@@ -12,10 +12,10 @@ _CLAUSES = {
         "{f1})",
     },
     "reads_distribution": {
-        "yes": "It explains {explained} of the KL, nearly all or more of the {planted} that an "
-        "exactly linear relation gives with these rows.",
-        "no": "It explains {explained} of the KL, clearly less than the {planted} that an exactly "
-        "linear relation gives with these rows.",
+        "yes": "It reads the whole distribution: it explains {explained} of the KL, where an "
+        "exactly linear relation gives {planted} with these rows.",
+        "no": "It does not read the whole distribution: it explains {explained} of the KL, where "
+        "an exactly linear relation gives {planted} with these rows.",
         "undecided": "It explains {explained} of the KL, and an exactly linear relation gives "
         "{planted}. Whether it reads the whole distribution",
     },

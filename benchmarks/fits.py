@@ -1,0 +1,208 @@
+"""Fits and whole runs beside the first release, which is taken from git. Use an idle machine.
+
+Fits run on one thread, on synthetic layers of the paper's size, and each time includes the start
+of its processes. `--toy` shrinks everything, to try the script.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import chdir
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from measure import ROOT, timed
+from synthetic import Layer
+
+from relprobe import store
+from relprobe.config import load_config
+from relprobe.jobs.schedule import Schedule, study_stages
+from relprobe.jobs.targets import stage_of
+from relprobe.jobs.wiring import ENVIRONMENT
+from relprobe.plan import costs
+from relprobe.plan.grid import Grid
+
+RELEASE = "21d08f9"
+ONE_THREAD = ENVIRONMENT | {f"{name}_NUM_THREADS": "1" for name in ("OMP", "MKL", "OPENBLAS")}
+METHODS = ["klrp", "random", "klrp-adam", "random-adam", "svm"]
+
+
+class Bench:
+    def __init__(self, folder, toy):
+        self.folder, self.toy = Path(folder), toy
+
+    def place(self):
+        return Path(tempfile.mkdtemp(dir=self.folder))
+
+    @cached_property
+    def release(self):
+        archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
+        subprocess.run(["tar", "x"], cwd=(place := self.place()), input=archive, check=True)
+        subprocess.run([sys.executable, "-m", "compileall", "-q", place / "src"], check=True)
+        return place
+
+    def layer(self, rows, k, **more):
+        return Layer(200, 32, k, **more) if self.toy else Layer(rows, 4_096, k, **more)
+
+    def ours(self, layer, methods):
+        """Seconds, the cells, and the job's request."""
+        config, targets = layer.write(place := self.place()), layer.targets(methods)
+        with chdir(place):
+            schedule = Schedule(grid := Grid(load_config((), config)), lambda _: False)
+            schedule.survey([stage_of(grid, target) for target in targets])
+            schedule.form_batches([], None)
+            schedule.save(Path("plan.json"))
+            (job,) = schedule.batches.values() or schedule.needed
+            Path(job.target).parent.mkdir(parents=True, exist_ok=True)
+            command = ["-m", "relprobe.jobs", job.target, "--run", "plan.json", "--log", "log"]
+            run = timed([sys.executable, *command], place, ONE_THREAD)
+            expected = (job.cost().minutes - costs.START_MINUTES) / costs.MARGIN * 60
+            print(
+                f"  {' '.join(methods)}: {run}, where {expected:.0f} s are expected and "
+                f"{job.cost().minutes:.0f} min and {job.cost().megabytes / 1e3:.1f} GB are "
+                f"requested"
+            )
+            if run.seconds > 60 * job.cost().minutes or run.gigabytes * 1e3 > job.cost().megabytes:
+                sys.exit("The job took more than it asks for.")
+            return run.seconds, [store.read_json(target) for target in targets]
+
+    def released(self, layer, methods):
+        place, env = self.place(), ONE_THREAD | {"PYTHONPATH": str(self.release / "src")}
+        timed(
+            [sys.executable, ROOT / "benchmarks/synthetic.py", json.dumps(layer.shape)], place, env
+        )
+        seconds, shipped = 0, load_config().methods
+        for paraphrase in layer.probs:
+            for method in methods:
+                spec = {
+                    "model": "m",
+                    "dataset": "d",
+                    "query": "q",
+                    "paraphrase": paraphrase,
+                    "seed": 0,
+                }
+                spec |= {"method": method, "layer": 1, "settings": shipped[method]}
+                job = [sys.executable, "-m", "relprobe.jobs", "fit.cell", json.dumps(spec)]
+                seconds += timed(job, place, env).seconds
+        return seconds, [json.loads((place / own).read_bytes()) for own in layer.targets(methods)]
+
+    def race(self, layer, methods):
+        (ours, found), (theirs, before) = self.ours(layer, methods), self.released(layer, methods)
+        print(f"  {ours:.1f} s against the release's {theirs:.1f} s: {theirs / ours:.1f}×")
+        for index, method in enumerate(methods):
+            metric = "f1_llm" if method == "svm" else "kl"
+            now, then = (
+                np.mean([c[metric] for c in cells[index :: len(methods)]])
+                for cells in (found, before)
+            )
+            print(f"    {method}: {metric} {now:.4f} against {then:.4f}")
+
+    def snakemake(self, place, *arguments, released=False):
+        root = self.release if released else ROOT
+        command = [sys.executable, "-m", "snakemake", "-d", place, "--quiet", "all", *arguments]
+        return timed(command, root, {"PYTHONPATH": str(root / "src")}).seconds
+
+
+def svm(bench):
+    for method in ("klrp", "svm"):
+        bench.ours(bench.layer(9_542, 20), [method])
+
+
+def truth(bench):
+    bench.race(bench.layer(9_123, 2, paraphrases=4), METHODS)
+
+
+def lang(bench):
+    bench.race(bench.layer(9_542, 20, paraphrases=5), METHODS[:-1])
+
+
+def separable(bench):
+    """scikit-learn takes no soft targets: a row stands once for each answer over 1%, weighted."""
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.preprocessing import StandardScaler
+    from threadpoolctl import threadpool_limits
+
+    from relprobe.contexts.split import split
+    from relprobe.metrics import kl_rows
+    from relprobe.probes import Training, _linear, _path
+
+    bench.race(bench.layer(9_542, 20, bend=1), ["klrp"])
+    layer = bench.layer(9_542, 20, bend=1)
+    features, probs = np.concatenate([*layer.chunks()])[:, 0], layer.probs["p0"].astype(float)
+    test = (split(layer.texts(), 0)["split"] == "test").to_numpy()
+    with threadpool_limits(1):
+        start, (rows, labels) = time.perf_counter(), np.nonzero(probs[~test] > 0.01)
+        scaler = StandardScaler().fit(features[~test])
+        fit = LogisticRegression(C=1 / (3e-6 * (~test).sum()), max_iter=1_000)
+        fit.fit(scaler.transform(features[~test])[rows], labels, probs[~test][rows, labels])
+        theirs = time.perf_counter() - start
+        goal = kl_rows(probs[test], fit.predict_log_proba(scaler.transform(features[test]))).mean()
+        # Ours walks down its path of penalties, and is timed to the first that does as well.
+        for end in range(8, len(_path.PENALTIES)):
+            start, count = time.perf_counter(), int((~test).sum())
+            training = Training(
+                features[~test], probs[~test], np.zeros(count), count * 4 // 5, refit=False
+            )
+            basis, scaling = _linear.prepared(training)
+            found = _path.fit_path(basis, training, _path.PENALTIES[:end]).parameters
+            ours, weights = time.perf_counter() - start, scaling.raw(found[:-1], found[-1])
+            if (
+                kl := kl_rows(probs[test], _linear.predict(weights, features[test])).mean()
+            ) <= goal:
+                break
+    print(
+        f"  KL {kl:.4f} in {ours:.1f} s; scikit-learn {goal:.4f} in {theirs:.1f} s: "
+        f"{theirs / ours:.1f}×"
+    )
+
+
+def quick(bench):
+    goal = ["-j4", "results/contexts/starter-reviews.parquet" if bench.toy else "quick"]
+    places, times = {side: bench.place() for side in (False, True)}, {}
+    for name in ("quick", "nothing to do"):
+        ours, theirs = (
+            bench.snakemake(place, *goal, released=side) for side, place in places.items()
+        )
+        print(f"  {name}: {ours:.1f} s against the release's {theirs:.1f} s: {theirs / ours:.1f}×")
+        times[name] = ours
+    with ThreadPoolExecutor() as pool:
+        both = max(
+            pool.map(lambda place: bench.snakemake(place, *goal), [bench.place(), bench.place()])
+        )
+    print(f"  two runs side by side: {both:.1f} s, {both / times['quick']:.1f}× one run's time")
+
+
+def planning(bench):
+    goal = ["-n", "quick" if bench.toy else "paper"]
+    ours, theirs = (bench.snakemake(bench.place(), *goal, released=side) for side in (False, True))
+    print(f"  {ours:.1f} s against the release's {theirs:.1f} s: {theirs / ours:.1f}×")
+    with chdir(bench.place()):
+        schedule = Schedule(grid := Grid(load_config()), lambda _: False)
+        schedule.survey(study_stages(grid, "paper"))
+        fits = [s for s in schedule.needed if s.rule in ("fit_probe", "fit_control", "cross_fit")]
+        hours = (
+            sum(stage.cost().minutes - costs.START_MINUTES for stage in fits) / costs.MARGIN / 60
+        )
+    print(f"  the {len(fits):,} fits of `paper` are expected to take {hours:.1f} CPU-hours")
+
+
+ROWS = {row.__name__: row for row in (svm, truth, lang, separable, quick, planning)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument("--toy", action="store_true")
+    given = parser.parse_args()
+    sys.stdout.reconfigure(line_buffering=True)
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(folder, given.toy)
+        for name in given.rows:
+            print(name)
+            ROWS[name](bench)

@@ -1,0 +1,128 @@
+"""Fields, conversations, given splits and drawn examples, from files to rows."""
+
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+
+from relprobe.config import Dataset, Paraphrase
+from relprobe.context import contexts_of
+from relprobe.contexts.split import split
+from relprobe.contexts.texts import build_texts
+from relprobe.errors import InputError
+from relprobe.rows import Rows, with_examples
+from relprobe.transfer import transfer_scores
+
+N = 60
+TABLE = pl.DataFrame(
+    {"text": [f"t{i}" for i in range(N)], "label": ["a", "a", "b"] * 20, "x": "{text}"}
+)
+
+
+def built(folder, table=TABLE, name="a.csv", **keys):
+    {"csv": table.write_csv, "jsonl": table.write_ndjson, "parquet": table.write_parquet}[
+        name.split(".")[1]
+    ](folder / name)
+    return build_texts(Dataset(files=[name], label="label", **keys), [folder / name])
+
+
+def test_a_context_is_filled_once_and_keeps_its_fields(tmp_path):
+    table, _ = built(tmp_path, context="{x}: {text} {label}", fields=["text", "x"])
+    first = contexts_of(table)[0]
+    assert (str(first), first.fields) == ("{text}: t0 {label}", {"text": "t0", "x": "{text}"})
+    assert built(tmp_path, context="{text} {label}")[0]["text"][0] == "t0 a"
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.parquet"])
+def test_conversations_in_each_form_and_at_any_length(name, tmp_path):
+    talks = [
+        [{"role": "user", "content": f"{i} é" * 200}, {"role": "Assistant", "content": "Yes"}]
+        for i in range(N)
+    ]
+    cells = [*map(json.dumps, talks)] if name == "a.csv" else talks
+    table, _ = built(tmp_path, TABLE.with_columns(talk=pl.Series(cells)), name, messages="talk")
+    assert len(table) == N and contexts_of(table)[1].turns == (
+        ("user", "1 é" * 200),
+        ("assistant", "Yes"),
+    )
+    with pytest.raises(InputError, match="row 1: 't0' is no conversation"):
+        built(tmp_path, name=name, messages="text")
+
+
+def test_a_given_split_is_kept_and_leaks_are_counted(tmp_path):
+    parts = ["Train"] * 30 + ["dev"] * 10 + ["test "] * 20
+    given = TABLE.with_columns(
+        part=pl.Series(parts), text=pl.col("text").replace({"t59": "t0", "t58": "t31"})
+    )
+    table, census = built(tmp_path, given, split="part")
+    for seed in (0, 1):
+        found = split(table, seed)
+        assert found["split"].to_list() == ["train"] * 40 + ["test"] * 20
+        assert found["validation"].arg_true().to_list() == list(range(30, 40))
+    assert "2 test rows have a text" in census["warnings"][-1]
+    with pytest.raises(InputError, match="holds 'tst'"):
+        built(tmp_path, given.with_columns(pl.col("part").replace("dev", "tst")), split="part")
+    with pytest.raises(InputError, match="needs `train` rows and `test` rows"):
+        split(built(tmp_path, given.with_columns(part=pl.lit("train")), split="part")[0], 0)
+
+
+def rows_of(table, **more):
+    return Rows(
+        table, ["a", "b"], np.tile([0.4, 0.6], (len(table), 1)), np.ones(len(table)), **more
+    )
+
+
+def test_shots_are_balanced_the_same_for_every_seed_and_never_tested(tmp_path):
+    table, asked = (
+        built(tmp_path)[0],
+        Paraphrase(template="{context}", answers=["a", "b"], shots=16),
+    )
+    first, second = (
+        with_examples(asked, split(table, seed), ["a", "b"]).examples for seed in (0, 1)
+    )
+    assert first == second and sorted(own.label for own in first) == ["a"] * 8 + ["b"] * 8
+    shown = {own.context for own in first}
+    plain, careful = (rows_of(split(table, 0), examples=own) for own in ((), shown))
+    assert (
+        set(plain.texts(plain.test)) - shown
+        == set(careful.texts(careful.test))
+        != set(plain.texts(plain.test))
+    )
+
+
+def test_transfer_leaves_out_a_group_value_that_was_trained_on(tmp_path):
+    cities = TABLE.with_columns(city="text")
+    negated = cities.with_columns(
+        text="not " + pl.col("text"), city=pl.col("city").str.to_uppercase()
+    )
+    source, target = (
+        rows_of(split(built(tmp_path, own, group="city")[0], seed))
+        for seed, own in enumerate((cities, negated))
+    )
+    found = transfer_scores(source, target, np.log(target.test.probs))
+    assert 0 < found["n_test"] == len(set(source.test.ids) & set(target.test.ids)) < found["n_seen"]
+
+
+@pytest.mark.parametrize(
+    ("study", "message"),
+    [
+        ("pairs: {starter-reviews: sentiment}, probe: svm", "verdicts need a linear probe"),
+        (
+            "pairs: {starter-reviews: sentiment}, probe: spanned",
+            "not among the data set's `fields`",
+        ),
+        ("pairs: {starter-reviews: gold}, methods: steer", "`from: labels` has none"),
+        ("pairs: {bare: gold}", "needs a `label` column"),
+    ],
+)
+def test_what_cannot_work_is_refused_when_planning(study, message, grid_of):
+    grid = grid_of(f"""
+        representations: {{city: {{span: city}}}}
+        methods: {{spanned: {{extends: klrp, reads: city}}}}
+        datasets: {{bare: {{extends: starter-reviews, label: null}}}}
+        queries: {{gold: {{given: {{from: labels}}}}}}
+        studies: {{s: {{models: smollm2-135m, {study}}}}}
+    """)
+    with pytest.raises(InputError, match=message):
+        grid.selection("s")

@@ -1,0 +1,106 @@
+"""The paths that a GPU takes, without one; and the preflight's checks beside planted faults."""
+
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from asking import CHAT, SHORT, TEXTS, ask
+from project import ROOT
+
+from relprobe import rehearsal
+from relprobe.errors import InputError
+from relprobe.lm import devices, load
+from relprobe.lm.model import LanguageModel
+from relprobe.lm.prompt import Prompter
+
+
+def test_every_stage_and_fit_on_the_stand_in_device():
+    command = [sys.executable, "-m", "pytest", "-q", Path(__file__).with_name("on_the_stand_in.py")]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-6_000:]
+
+
+@pytest.fixture
+def as_if_on_cuda_offline(monkeypatch):
+    def refuse(*_, **__):
+        raise ConnectionRefusedError("no network here")
+
+    monkeypatch.setattr("transformers.integrations.hub_kernels.get_device_type", lambda *_: "cuda")
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda *_: (9, 0))
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+    monkeypatch.setattr(socket.socket, "connect", refuse)
+    asked = []
+    monkeypatch.setattr("transformers.modeling_utils.kernelize", lambda *_, **__: asked.append(1))
+    return asked
+
+
+def test_no_kernel_is_fetched_where_the_device_is_cuda(folder_of, model_of, as_if_on_cuda_offline):
+    folder = folder_of("llama")
+    model = load.load_model(folder, load.load_tokens(folder), batch_tokens=96, device="cpu")
+    assert not as_if_on_cuda_offline and not model.network.use_kernels
+    np.testing.assert_array_equal(
+        ask(model, CHAT, TEXTS)[0], ask(model_of("llama"), CHAT, TEXTS)[0]
+    )
+    transformers.AutoModelForCausalLM.from_pretrained(folder, use_kernels=True)
+    assert as_if_on_cuda_offline
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU here")
+def test_a_job_that_is_meant_for_a_gpu_refuses_the_cpu_and_names_the_cause(monkeypatch):
+    def old_driver(*_, **__):
+        raise RuntimeError("The NVIDIA driver on your system is too old (found version 12040).")
+
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(torch, "ones", old_driver)
+    with pytest.raises(InputError, match=r"built for CUDA 13\.0.*driver on your system is too old"):
+        devices.choose("cuda")
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    assert (devices.choose(), devices.choose(quantised=True)) == ("mps", "cpu")
+
+
+def test_a_callers_matmul_settings_come_back(monkeypatch):
+    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+    with devices.exact_products():
+        assert torch.backends.cuda.matmul.fp32_precision == "ieee"
+    assert torch.backends.cuda.matmul.fp32_precision == "tf32"
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "int8", "nf4"])
+def test_the_rehearsal_passes_a_sound_model(precision, model_of):
+    model = model_of("llama", precision)
+    prompter = Prompter(model.tokens, SHORT, SHORT.answers)
+    checks = [
+        rehearsal.check_activations(model, TEXTS)[0],
+        rehearsal.check_answers(model, prompter, TEXTS),
+        rehearsal.check_head(model, prompter, TEXTS),
+        rehearsal.check_jacobian(model, prompter, TEXTS[0], 1)[0],
+        rehearsal.check_edit(model, prompter, TEXTS[0], 1),
+    ]
+    assert all(check.error <= check.allowed for check in checks), checks
+
+
+def test_the_rehearsal_sees_a_kernel_without_a_gradient(model_of):
+    model = model_of("llama")
+    with model.blocks[2].mlp.register_forward_hook(lambda _, __, output: output.detach()):
+        check, _ = rehearsal.check_jacobian(
+            model, Prompter(model.tokens, SHORT, SHORT.answers), TEXTS[0], 1
+        )
+    with pytest.raises(InputError, match="Jacobian: off by"):
+        rehearsal.refuse_failures({"Jacobian": check}, "this device")
+
+
+def test_the_rehearsal_sees_a_fast_path_that_differs(model_of, monkeypatch):
+    model, padded = model_of("llama"), LanguageModel.padded
+    monkeypatch.setattr(LanguageModel, "padded", lambda own, rows: padded(own, rows).roll(1, 0))
+    prompter = Prompter(model.tokens, CHAT, CHAT.answers)
+    for check in (
+        rehearsal.check_activations(model, TEXTS)[0],
+        rehearsal.check_answers(model, prompter, TEXTS),
+    ):
+        assert check.error > check.allowed
