@@ -22,7 +22,8 @@ studies:
       tense-600: [tense-small]
       subj-600: [subj-small]
       truth-600: [truth]
-    methods: [klrp, random, klrp-adam, random-adam, lexical, lre]
+    methods: [klrp, klrp-mean, random, klrp-adam, random-adam, svm, lexical, lre, lre-calibrated]
+    method_layers: {lre: middle, lre-calibrated: middle}
   relations:
     models: [smollm2-360m]
     pairs:
@@ -30,7 +31,13 @@ studies:
       athletes: [sport]
       musicians: [instrument]
       countries: [capital]
-    methods: [klrp, random, lre, ridge]
+    methods: [klrp, random, lre, lre-calibrated, ridge]
+    layers: [0, 4, 8, 12, 16, 20, 24, 28, 32]
+    method_layers: {lre: middle, lre-calibrated: middle}
+  negation:
+    models: [smollm2-360m]
+    pairs: {stated-cities: [is-true], negated-cities: [is-true]}
+    methods: [klrp, random, labels, mass-mean]
     layers: [0, 4, 8, 12, 16, 20, 24, 28, 32]
 
 representations:
@@ -159,7 +166,7 @@ queries:
       template: "{context}\nOpinion or fact? Answer:"
       answers: {SUBJ: Opinion, OBJ: Fact}
   truth:
-    true-false:
+    true-false: &true-false
       prompt: Is the statement true or false? Answer with True or False.
       cue: "Answer:"
       answers: {1: "True", 0: "False"}
@@ -175,6 +182,8 @@ queries:
       template: "{context} This statement is"
       answers: {1: "true", 0: "false"}
 
+  is-true:
+    true-false: *true-false
   # SmolLM2 is at chance under `tense`'s plain wording, and the 360M model ignores `subj`'s.
   tense-small:
     en: *tense
@@ -189,12 +198,16 @@ queries:
 
   continent:
     plain: {template: "{context} is a place on the continent of", answers: labels}
+    shots: {extends: plain, shots: 4}
   sport:
     plain: {template: "{context} is a professional in the sport of", answers: labels}
+    shots: {extends: plain, shots: 4}
   instrument:
     plain: {template: "{context} is a musician who plays the", answers: labels}
+    shots: {extends: plain, shots: 4}
   capital:
     plain: {template: "{context} has as its capital the city of", answers: labels}
+    shots: {extends: plain, shots: 4}
 
 datasets:
   starter-languages:
@@ -269,7 +282,8 @@ datasets:
     prepare: truth
     credit: Marks and Tegmark 2023, The Geometry of Truth; no licence is stated.
     files:
-      - path: truth/cities.csv
+      - &cities
+        path: truth/cities.csv
         url: https://raw.githubusercontent.com/saprmarks/geometry-of-truth/5d1c630c44f7e50bda7ad86d601ccadf9abc5ddb/datasets/cities.csv
         sha256: f2560a0c1758c69935b50125111b574b71896bb75930dd87b1d8c973c1fa086e
       - path: truth/common_claim_true_false.csv
@@ -282,6 +296,8 @@ datasets:
         url: https://raw.githubusercontent.com/saprmarks/geometry-of-truth/5d1c630c44f7e50bda7ad86d601ccadf9abc5ddb/datasets/larger_than.csv
         sha256: 406d6872e97910f3af5a031600d4932b5a567b8666e7545c8b446057471ad723
 
+  stated-cities: {extends: truth, files: [*cities]}
+  negated-cities: {extends: stated-cities, prepare: negation}
   lang-600: {extends: lang, limit: 600, max_chars: 40}
   tense-600: {extends: tense, limit: 600, max_chars: 80}
   subj-600: {extends: subj, limit: 600, max_chars: 50}

@@ -32,9 +32,11 @@ def targets(kind, features, probs, rng):
     if kind in ("real", "null"):
         return probs if kind == "real" else rng.permutation(probs)
     scaled, k = standardise(features)[0], probs.shape[1]
-    if kind == "bent":
-        scaled = np.abs(scaled @ rng.standard_normal((scaled.shape[1], 4)))
-    return as_peaked(scaled @ rng.standard_normal((scaled.shape[1], k)), probs)
+    logits = scaled @ rng.standard_normal((scaled.shape[1], k))
+    if kind == "bent":  # Half of the logits' variance is linear, and half is a hidden layer's.
+        hidden = np.abs(scaled @ rng.standard_normal((scaled.shape[1], 4)))
+        logits = standardise(logits)[0] + standardise(hidden @ rng.standard_normal((4, k)))[0]
+    return as_peaked(logits, probs)
 
 
 def evidence(question, rows, kind, seed, same_rows=False):

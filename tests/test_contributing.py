@@ -8,17 +8,22 @@ import yaml
 from project import ROOT
 
 
-def test_the_probe_that_the_docs_add_appears_in_the_table_and_the_report(copy_of_study, tmp_path):
-    page = (ROOT / "docs/architecture.md").read_text("utf-8")
-    code, line = (
-        re.search(f"```{kind}\n(.*?)```", page, re.DOTALL)[1] for kind in ("python", "yaml")
-    )
-    shutil.copytree(ROOT / "src", tmp_path / "src")
-    shutil.copy(ROOT / "config.yaml", tmp_path)
-    (tmp_path / "src/relprobe/probes/centroid.py").write_text(code)
-    copy_of_study.config["methods"] = yaml.safe_load(line)
-    copy_of_study.config["studies"]["mine"]["methods"] = ["centroid"]
-    copy_of_study.run(env={"PYTHONPATH": str(tmp_path / "src")})
+def test_a_probe_an_intervention_and_a_stage_each_take_one_file(copy_of_study, tmp_path):
+    page = (ROOT / "docs/contributing.md").read_text("utf-8")
+    for name in ("src", "workflow"):
+        shutil.copytree(ROOT / name, tmp_path / name)
+    for name in ("config.yaml", "Snakefile"):
+        shutil.copy(ROOT / name, tmp_path)
+    for path, code in re.findall(r"`(src/\S+\.py)`:\n\n```python\n(.*?)```", page, re.DOTALL):
+        (tmp_path / path).write_text(code)
+    with (tmp_path / "workflow/rules/contexts.smk").open("a") as rules:
+        rules.write(re.search("```snakemake\n(.*?)```", page, re.DOTALL)[1])
+    copy_of_study.config |= yaml.safe_load(re.search("```yaml\n(.*?)```", page, re.DOTALL)[1])
+    copy_of_study.config["studies"]["mine"]["methods"] = ["centroid", "zero"]
+    options, env = ["-j2", "-s", str(tmp_path / "Snakefile")], {"PYTHONPATH": str(tmp_path / "src")}
+    copy_of_study.run("mine", "results/words/d.json", options=options, env=env)
     folder = copy_of_study.folder / "results/studies/mine"
     assert pl.read_csv(folder / "tables/table-2.csv")["method"].to_list() == ["centroid"] * 2
-    assert "</svg> centroid" in (folder / "report.html").read_text("utf-8")
+    assert pl.read_csv(folder / "tables/ablation.csv")["change_rate"].is_between(0, 1).all()
+    assert (folder / "figures/ablation.pdf").exists() and "centroid" in (folder / "report.html").read_text("utf-8")
+    assert copy_of_study.json("results/words/d.json")["words"] > 3

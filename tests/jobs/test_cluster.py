@@ -1,4 +1,8 @@
-"""`--profile slurm` on whatever Slurm is here. It must have the partitions `cpu` and `gpu`."""
+"""`--profile slurm` on whatever Slurm is here. It must have the partitions `cpu` and `gpu`.
+
+Each slow test has a short form that CI runs: the cancelled job below for a time limit, and local
+runs in test_messages.py, test_stale.py, test_engine.py and test_reruns.py for the others.
+"""
 
 import os
 import re
@@ -10,6 +14,7 @@ from contextlib import contextmanager
 
 import pytest
 import tiny
+import torch
 from project import ROOT, SMOLLM, Project
 
 import relprobe
@@ -30,6 +35,7 @@ def small(folder, source=None, layers=(1, 2)):
         folder,
         {
             "study": "mine",
+            "device": "auto",  # The cluster's GPU may be a fake one.
             "models": {"m": {"source": source} | ({} if source == SMOLLM else {"depth": 2})},
             "datasets": {"d": {"extends": "starter-reviews", "limit": 40}},
             "studies": {"mine": study},
@@ -101,11 +107,31 @@ def test_the_cells_are_those_of_a_local_run_although_a_job_is_cancelled(tmp_path
     assert all(
         ("gres/gpu" in job["ReqTRES"]) == ("extract_" in job["Comment"]) for job in submitted
     )
-    assert all("cpu=2," in job["ReqTRES"] for job in submitted[3:])  # not the sum of a group's fits
+    assert all("cpu=1," in job["ReqTRES"] and "fit_layer" in job["Comment"] for job in submitted[3:])
     first = next(job for job in submitted if job["JobID"] == cancelled)
     (retry,) = (job for job in submitted if job["Comment"] == first["Comment"] and job != first)
     assert first["State"].startswith("CANCELLED")
     assert int(retry["TimelimitRaw"]) == 2 * int(first["TimelimitRaw"])
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the cluster's GPU is a real one")
+def test_a_failed_rehearsal_stops_the_study_before_it_is_submitted(tmp_path):
+    project = small(tmp_path)
+    del project.config["device"]
+    shown = project.run(options=[*PROFILE, "--retries", "0"], ok=False)
+    assert "meant for a GPU and cannot use one" in shown and "SLURM run ID" in shown
+    assert [re.search("try_prompts|$", job["Comment"])[0] for job in jobs(project)] == ["try_prompts"]
+
+
+@pytest.mark.slow
+def test_a_whole_study_with_other_representations_and_a_labelling(tmp_path):
+    project = small(tmp_path, layers=[1])
+    project.config["studies"]["mine"] |= {"probe": "klrp-mean"}
+    project.config["labellings"] = {"new": {"dataset": "d", "probes": f"{CELLS}/klrp/layer-1.json"}}
+    shown = project.run("mine", "results/labels/new.parquet", options=PROFILE)
+    assert "report.html" in shown and "the probe answered 180 rows" in shown
+    on_gpu = [re.search("rule_(\\w+?)_wild", j["Comment"])[1] for j in jobs(project) if "gres/gpu" in j["ReqTRES"]]
+    assert sorted(on_gpu) == ["extract_answers", "label_texts", "run_model", "try_prompts"]
 
 
 def test_the_literal_command_builds_the_paper_unless_told_otherwise(tmp_path):
@@ -124,9 +150,9 @@ def test_the_literal_command_builds_the_paper_unless_told_otherwise(tmp_path):
 @pytest.mark.slow
 def test_a_job_that_hits_its_time_limit_is_retried_with_more(tmp_path):
     project = small(tmp_path)
-    with started(project, f"{CELLS}/klrp/layer-1.json", f"{CELLS}/klrp/layer-2.json") as head:
+    with started(project, f"{CELLS}/klrp/layer-1.json") as head:
         # Slurm's shortest limit is a minute, so the job is held until it has used that up.
-        job = running(project, "fits-")
+        job = running(project, "fit_")
         asked = int(
             subprocess.check_output(["squeue", "-h", "-j", job, "-o", "%l"]).split(b":")[-2]
         )
@@ -139,7 +165,7 @@ def test_a_job_that_hits_its_time_limit_is_retried_with_more(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_failing_fit_costs_no_extraction_and_no_other_submissions_cells(tmp_path):
+def test_a_failing_fit_costs_no_extraction_and_no_other_cell(tmp_path):
     project = small(tmp_path)
     project.config["methods"] = {
         "wild": {"extends": "klrp-adam", "learning_rate": 1e38, "epochs": 9}
@@ -147,7 +173,7 @@ def test_a_failing_fit_costs_no_extraction_and_no_other_submissions_cells(tmp_pa
     project.config["studies"]["mine"]["methods"] = ["klrp", "wild"]
     ending = project.run(METRICS, options=[*PROFILE, "--retries", "1"], ok=False)[-1_500:]
     cell, log = re.search(r"target: (\S+/wild/\S+)\n +log: +(\S+)", ending).groups()
-    assert f"{cell} diverged" in (tmp_path / log).read_text()
+    assert f"{cell}: The fit diverged" in (tmp_path / log).read_text()
     assert (
         len(list(tmp_path.glob(f"{CELLS}/klrp/*.json"))) == 2 and (tmp_path / ACTIVATIONS).exists()
     )
@@ -159,7 +185,7 @@ def test_a_failing_fit_costs_no_extraction_and_no_other_submissions_cells(tmp_pa
 def test_the_documented_recovery_redoes_no_finished_work(how, tmp_path):
     project = small(tmp_path)
     with started(project, METRICS) as head:
-        running(project, "fits-")
+        running(project, "fit_layer")
         head.send_signal(how)
         head.wait(120)
     made = (tmp_path / ACTIVATIONS).stat().st_mtime_ns

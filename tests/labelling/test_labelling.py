@@ -142,9 +142,8 @@ def test_the_workflow_labels_in_shards(copy_of_study):
     pl.DataFrame({"text": [*TEXTS[:20], "x" * 400]}).write_csv(copy_of_study.folder / "new.csv")
     copy_of_study.config["datasets"]["new"] = {"files": ["new.csv"], "shards": 2}
     copy_of_study.config["labellings"] = {"mine": {"dataset": "new", "probes": [CELL]}}
-    assert "the probe answered 21 rows" in copy_of_study.run(
-        target := "results/labels/mine.parquet"
-    )
+    target = "results/labels/mine.parquet"
+    assert "the probe answered 21 rows" in copy_of_study.run(target)
     found = copy_of_study.table(target)
     expected = relprobe.load_probe(CELL, copy_of_study.folder).apply(found["text"])
     assert found["id"].to_list() == list(range(21))

@@ -6,7 +6,7 @@ from project import PAPER_DATA, Project, needs_paper_data
 
 CONFIG = """
 datasets:
-  cities: {files: ["%s"], text: statement, label: label, group: city, limit: 600}
+  cities: {files: ["%s"], text: statement, label: label, group: city, limit: %d}
 queries:
   cities:
     true-false:
@@ -19,11 +19,12 @@ studies:
 """
 
 
-@pytest.mark.slow
+@pytest.mark.parametrize("rows", [60, pytest.param(600, marks=pytest.mark.slow)])
 @needs_paper_data
-def test_a_high_css_is_no_collapse_and_nonsense_is_unanswered(tmp_path):
-    project = Project(tmp_path, CONFIG % (PAPER_DATA / "truth" / "cities.csv"))
+def test_a_high_css_is_no_collapse_and_nonsense_is_unanswered(rows, tmp_path):
+    project = Project(tmp_path, CONFIG % (PAPER_DATA / "truth" / "cities.csv", rows))
     project.run(target := "results/studies/cities/verdicts.csv", options=["-j4"])
     real, nonsense = pl.read_csv(tmp_path / target).to_dicts()
-    assert real["css"] > 0.9 and real["verdict"] in ("weak", "strong")
+    assert real["css"] > 0.9 and real["verdict"] not in ("collapsed", "unanswered")
+    assert real["verdict"] in ("weak", "strong") or rows < 600
     assert nonsense["verdict"] == "unanswered"

@@ -82,6 +82,13 @@ def truth(path: Path, dataset: Dataset, reading: Reading) -> Iterator[Row]:
         yield text, label, group
 
 
+def negation(path: Path, dataset: Dataset, reading: Reading) -> Iterator[Row]:
+    """Each statement about a city with "not" in it, and so with the other label."""
+    for text, label, city in truth(path, dataset, reading):
+        negated, count = re.subn(r"^(The city of .+?) is in ", r"\1 is not in ", text)
+        yield negated if count else None, {"0": "1", "1": "0"}.get(label, ""), city
+
+
 def relations(path: Path, dataset: Dataset, reading: Reading) -> Iterator[Row]:
     """Subjects and objects of Hernandez et al., in which some escapes are escaped once more."""
     _expect(".json", path, dataset)
@@ -93,5 +100,6 @@ PREPARATIONS: dict[str | None, Callable[[Path, Dataset, Reading], Iterator[Row]]
     None: general,
     "tense": tense,
     "truth": truth,
+    "negation": negation,
     "relations": relations,
 }

@@ -9,7 +9,7 @@
 models:
   my-model:
     source: HuggingFaceTB/SmolLM2-135M-Instruct   # a name on the hub, or a folder
-    precision: float32                            # or bfloat16, or int8
+    precision: float32                            # or bfloat16, int8 or nf4
 
 datasets:
   my-texts:
@@ -32,5 +32,5 @@ studies:
   mine:
     models: [my-model]
     pairs: {my-texts: [my-query]}   # data set: its queries
-    methods: [klrp, random]         # also svm, lre, mlp, labels, lexical, ridge, steer, erase
+    methods: [klrp, random]         # also klrp-mean, svm, lre, mass-mean, labels, steer, ...
     layers: [0, 5, 10, 15, 20, 25, 30]   # or all, or middle

@@ -1,5 +1,6 @@
 """One display for a whole run. Jobs send it news through files, which works on a cluster too."""
 
+import atexit
 import json
 import sys
 import threading
@@ -53,8 +54,10 @@ class Display:
         )
         self._bars.start()
         self._thread.start()
+        atexit.register(self.stop)  # After Ctrl-C too, the terminal gets its cursor back.
 
     def stop(self) -> None:
+        atexit.unregister(self.stop)
         self._stopping.set()
         self._thread.join()
         if sys.stderr.isatty():

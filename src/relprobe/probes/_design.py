@@ -20,6 +20,11 @@ class Design:
     def __getitem__(self, rows: slice) -> "Design":
         return Design(self.matrix[rows], self.mean)
 
+    @property
+    def is_large(self) -> bool:
+        """Whether an iteration costs enough to stop short of what only arithmetic could tell."""
+        return bool(self.matrix.shape[0] * self.matrix.shape[1] >= 2_000_000)
+
     def times(self, weight: Any) -> Any:
         product = self.matrix @ _single(weight)
         return product if self.mean is None else product - self.mean @ weight

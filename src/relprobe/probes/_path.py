@@ -14,7 +14,7 @@ from relprobe.probes._solver import Solution, dot, final_tolerance, minimise
 PENALTIES = tuple(10 ** (exponent / 2) for exponent in range(6, -13, -1))
 PATH_TOLERANCE = 1e-3
 _PAST_THE_BEST = 1.03  # The path ends once the validation KL is this many times its lowest,
-_NEGLIGIBLE = 1e-3  # or once its gains have shrunk to this share of the constant's KL.
+_NEGLIGIBLE = 1e-3  # or once its gains have shrunk to so little.
 
 
 class Divergence:
@@ -84,7 +84,8 @@ def fit_path(basis: Basis, training: Training, penalties: float | Sequence[float
         kl = validation_kl(current)
         if (gain := lowest - kl) > 1e-12:
             best, lowest, chosen = current, kl, candidate
-        is_level = 0 < gain < min(gained, _NEGLIGIBLE * start) and kl < 0.9 * start
+        negligible = _NEGLIGIBLE * (start if design.is_large else 5 * kl)
+        is_level = 0 < gain < min(gained, negligible) and kl < 0.9 * start
         if is_level or kl > _PAST_THE_BEST * lowest:
             break
         gained = gain

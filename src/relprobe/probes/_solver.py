@@ -108,6 +108,5 @@ def _line_search(
 
 
 def final_tolerance(design: Design) -> float:
-    """Both lie far below what another sample of rows would change. The finer is cheap if small."""
-    rows, width = design.matrix.shape
-    return 1e-8 if rows * width < 2_000_000 else 1e-4
+    """Both lie far below what another sample of rows would change."""
+    return 1e-4 if design.is_large else 1e-8

@@ -60,10 +60,10 @@ def fit(training: Training, settings: Settings) -> Fit:
         current = minimise(design[:n_fit], loss, penalty, current, shape, _SEARCH_TOLERANCE)[0]
         predicted = design[n_fit:].logits(current).argmax(axis=1)
         f1 = metrics.value(metrics.macro_f1(answers[n_fit:], predicted), len(predicted))
-        if f1 > best:
+        if f1 >= best:
             start, cost, best = current, candidate, f1
-        elif f1 < best - 0.01:  # Past the best, a larger cost only fits more noise, more slowly.
-            break
+        elif f1 < best - max(0.01, 3 / len(predicted)):
+            break  # Past the best, a larger cost only fits more noise, and more slowly.
     loss, penalty = SquaredHinge(signs), 1 / (cost * len(signs))
     solved = minimise(design, loss, penalty, start, shape, final_tolerance(design))
     weight, bias = np.zeros((len(scaling.mean), k)), np.full(k, _NEVER)

@@ -59,7 +59,7 @@ def findings(test: AnsweredRows, evidence: dict[str, Array], questions: int = 1)
         "label_explained": interval(explained("label")) if has_labels else None,
     }
     decided = {
-        "reads_answer": Interval(*np.min([own for own in gains if own], axis=0)),
+        "reads_answer": _with_rare_answers(np.min([own for own in gains if own], axis=0), test),
         "reads_distribution": interval(metrics.quotient(explained("probe"), planted)),
         "beyond_words": gain("words"),
         "beyond_label": gain("label") if has_labels else None,
@@ -94,6 +94,13 @@ def learning_curve(test: AnsweredRows, evidence: dict[str, Array]) -> list[dict[
         | dict(_ends("kl_explained", interval(metrics.explained(kl, evidence["kl_constant"]))))
         for rows, kl in zip(evidence["learning_rows"], evidence["kl_learning"].T, strict=True)
     ]
+
+
+def _with_rare_answers(gain: Array, test: AnsweredRows) -> Interval:
+    """A jackknife cannot see that two more hits on a rare answer would lift macro F1 a good deal."""
+    counts = np.unique(test.likeliest, return_counts=True)[1]
+    (estimate, low, high), lift = gain, 4 / (len(counts) * (counts.min() + 2))
+    return Interval(estimate, low, estimate + np.hypot(high - estimate, lift))
 
 
 def _word(name: str, found: Interval | None) -> str:

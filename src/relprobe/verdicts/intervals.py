@@ -13,7 +13,9 @@ from scipy.special import stdtrit
 from relprobe import metrics
 from relprobe.arrays import Array
 
-WIDENING = 1.2  # Each fold's probe has learnt from the other folds' test rows, which ties them.
+# A jackknife holds the probes fixed. On real activations, other training rows and another chosen
+# layer make an estimate vary up to this many times as much (benchmarks/verdicts.py).
+WIDENING = 1.5
 _MOST_CELLS = 4_000_000
 
 
