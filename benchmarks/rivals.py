@@ -31,13 +31,23 @@ def ask(model, tokenizer, paraphrase, texts):
             return paraphrase["template"].replace("{context}", text)
         turns = [("system", paraphrase["prompt"]), ("user", text)]
         chat = [{"role": role, "content": content} for role, content in turns]
-        opened = tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True)
+        opened = tokenizer.apply_chat_template(
+            chat, tokenize=False, add_generation_prompt=True, date_string="26 Jul 2024"
+        )
         return opened + paraphrase["cue"]
 
-    tokens = [tokenizer.encode(f" {answer}")[0] for answer in paraphrase["answers"].values()]
+    tokens = [
+        tokenizer.encode(f" {answer}", add_special_tokens=False)[0]
+        for answer in paraphrase["answers"].values()
+    ]
     found = []
     for batch in batches(texts):
-        inputs = tokenizer(list(map(prompt, batch)), padding=True, return_tensors="pt")
+        inputs = tokenizer(
+            list(map(prompt, batch)),
+            add_special_tokens=bool(paraphrase["template"]),
+            padding=True,
+            return_tensors="pt",
+        )
         found.append(model(**inputs, use_cache=False).logits[:, -1, tokens].softmax(-1))
     return torch.cat(found)
 

@@ -50,7 +50,7 @@ def model_of(folder_of):
     return model
 
 
-HOSTILE = ["<script>document.title='ran'</script>", "مرحبا بالعالم", "=1+1", "<|im_end|> {context}"]
+HOSTILE = ["<script>document.title='ran'</script> مرحبا بالعالم", "=1+1 <|im_end|> {context}"]
 
 
 @pytest.fixture(scope="session")
@@ -59,7 +59,7 @@ def study(tmp_path_factory):
     folder = tmp_path_factory.mktemp("étude 1")
     tiny.save(folder / "weights", "llama", depth=2)
     rows = [
-        (f"{text} {HOSTILE[i % 4]}", label)
+        (f"{text} {HOSTILE[i % 2]}", label)
         for i, (text, label) in enumerate(tiny.starter("languages")[:60])
     ]
     pl.DataFrame(rows, ["text", "language"], orient="row").write_csv(folder / "my texts.csv")

@@ -25,5 +25,7 @@ def test_a_probe_an_intervention_and_a_stage_each_take_one_file(copy_of_study, t
     folder = copy_of_study.folder / "results/studies/mine"
     assert pl.read_csv(folder / "tables/table-2.csv")["method"].to_list() == ["centroid"] * 2
     assert pl.read_csv(folder / "tables/ablation.csv")["change_rate"].is_between(0, 1).all()
-    assert (folder / "figures/ablation.pdf").exists() and "centroid" in (folder / "report.html").read_text("utf-8")
+    assert (folder / "figures/ablation.pdf").exists() and "centroid" in (
+        folder / "report.html"
+    ).read_text("utf-8")
     assert copy_of_study.json("results/words/d.json")["words"] > 3

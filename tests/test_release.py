@@ -58,10 +58,12 @@ def test_its_study_carries_on_without_extracting_activations(released):
 
     new = relprobe.load_metrics("mine", released)
     assert new["target"].equals(old["target"]) and set(old.columns) <= set(new.columns)
-    # These solvers' versions were raised. The others must give what they gave.
-    same = ~old["method"].is_in(["svm", "lexical", "mlp"])
+    # The solver's version was raised: it may now choose another penalty, and is otherwise the same.
+    same = new["penalty"].eq_missing(old["penalty"]) & ~old["method"].is_in(["svm", "mlp"])
+    assert same.sum() >= 20
     for metric in ("kl", "f1_llm", "flip_rate", "kl_moved"):
         np.testing.assert_allclose(new.filter(same)[metric], old.filter(same)[metric], atol=1e-4)
+    assert new["kl"].mean() < old["kl"].mean() + 1e-3
     assert len(relprobe.load_activations("m", "d", 1, released)[1]) == 90
 
 

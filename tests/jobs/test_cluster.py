@@ -107,7 +107,9 @@ def test_the_cells_are_those_of_a_local_run_although_a_job_is_cancelled(tmp_path
     assert all(
         ("gres/gpu" in job["ReqTRES"]) == ("extract_" in job["Comment"]) for job in submitted
     )
-    assert all("cpu=1," in job["ReqTRES"] and "fit_layer" in job["Comment"] for job in submitted[3:])
+    assert all(
+        "cpu=1," in job["ReqTRES"] and "fit_layer" in job["Comment"] for job in submitted[3:]
+    )
     first = next(job for job in submitted if job["JobID"] == cancelled)
     (retry,) = (job for job in submitted if job["Comment"] == first["Comment"] and job != first)
     assert first["State"].startswith("CANCELLED")
@@ -120,7 +122,9 @@ def test_a_failed_rehearsal_stops_the_study_before_it_is_submitted(tmp_path):
     del project.config["device"]
     shown = project.run(options=[*PROFILE, "--retries", "0"], ok=False)
     assert "meant for a GPU and cannot use one" in shown and "SLURM run ID" in shown
-    assert [re.search("try_prompts|$", job["Comment"])[0] for job in jobs(project)] == ["try_prompts"]
+    assert [re.search("try_prompts|$", job["Comment"])[0] for job in jobs(project)] == [
+        "try_prompts"
+    ]
 
 
 @pytest.mark.slow
@@ -130,7 +134,11 @@ def test_a_whole_study_with_other_representations_and_a_labelling(tmp_path):
     project.config["labellings"] = {"new": {"dataset": "d", "probes": f"{CELLS}/klrp/layer-1.json"}}
     shown = project.run("mine", "results/labels/new.parquet", options=PROFILE)
     assert "report.html" in shown and "the probe answered 180 rows" in shown
-    on_gpu = [re.search("rule_(\\w+?)_wild", j["Comment"])[1] for j in jobs(project) if "gres/gpu" in j["ReqTRES"]]
+    on_gpu = [
+        re.search("rule_(\\w+?)_wild", j["Comment"])[1]
+        for j in jobs(project)
+        if "gres/gpu" in j["ReqTRES"]
+    ]
     assert sorted(on_gpu) == ["extract_answers", "label_texts", "run_model", "try_prompts"]
 
 

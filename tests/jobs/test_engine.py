@@ -1,6 +1,5 @@
 """Each use of Snakemake beyond the language of rules. These fail when one of its parts moves."""
 
-import json
 import re
 import subprocess
 import sys
@@ -85,7 +84,7 @@ def test_every_job_that_needs_a_gpu_asks_for_it_and_no_other(entry, tmp_path):
     cells = "results/cells/smollm2-135m/starter-reviews/sentiment/en"
     targets = [f"{cells}/{method}/layer-1.json" for method in ("klrp", "svm", "ridge", "steer")]
     shown = planned_with(profile, tmp_path, *targets, config={"fit_device": "cuda"})
-    jobs = re.findall(r"^rule \S+:\n(?: .*\n)+", shown, re.M)
+    jobs = re.findall(r"^rule (?!fetch_model|prepare_data)\S+:\n(?: .*\n)+", shown, re.M)
     assert len(jobs) == 7
     for job in jobs:
         on_cpu = bool(re.search("method=(svm|ridge)", job))
@@ -135,11 +134,8 @@ def test_a_rule_of_the_users_own_gets_current_inputs(copy_of_study):
 
 def test_the_lint_has_only_the_stated_complaint(tmp_path):
     """docs/contributing.md says why no rule has an environment of its own."""
-    done = subprocess.run(
-        Project(tmp_path, {}).command(options=["--lint", "json"]), cwd=ROOT, capture_output=True
-    )
-    found = json.loads(done.stdout or done.stderr[done.stderr.index(b"{") :])
-    titles = {lint["title"] for part in found.values() for item in part for lint in item["lints"]}
+    shown = Project(tmp_path, {}).run(options=["--lint", "text"], ok=False)
+    titles = set(re.findall(r"^    \* (.*):$", shown, re.MULTILINE))
     assert titles == {"Specify a conda environment or container for each rule."}
 
 

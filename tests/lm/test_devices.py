@@ -3,6 +3,7 @@
 import socket
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -46,7 +47,7 @@ def test_no_kernel_is_fetched_where_the_device_is_cuda(folder_of, model_of, as_i
     np.testing.assert_array_equal(
         ask(model, CHAT, TEXTS)[0], ask(model_of("llama"), CHAT, TEXTS)[0]
     )
-    transformers.AutoModelForCausalLM.from_pretrained(folder, use_kernels=True)
+    transformers.AutoModelForCausalLM.from_pretrained(folder)  # Left alone, it would fetch.
     assert as_if_on_cuda_offline
 
 
@@ -64,8 +65,10 @@ def test_a_job_that_is_meant_for_a_gpu_refuses_the_cpu_and_names_the_cause(monke
     assert (devices.choose(), devices.choose(quantised=True)) == ("mps", "cpu")
 
 
-def test_a_callers_matmul_settings_come_back(monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+def test_a_callers_matmul_settings_come_back(request):
+    matmul = torch.backends.cuda.matmul
+    request.addfinalizer(partial(setattr, matmul, "fp32_precision", matmul.fp32_precision))
+    matmul.fp32_precision = "tf32"
     with devices.exact_products():
         assert torch.backends.cuda.matmul.fp32_precision == "ieee"
     assert torch.backends.cuda.matmul.fp32_precision == "tf32"

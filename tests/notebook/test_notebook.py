@@ -67,7 +67,7 @@ def state(network):
     return (
         hooks,
         own,
-        network.config._attn_implementation,
+        (network.config._attn_implementation, network.use_kernels),
         "forward" in vars(network),
         torch.get_rng_state().tolist(),
     )

@@ -16,9 +16,7 @@ def test_paper_runs_through_to_every_table_and_figure(tmp_path):
         name: {"extends": name, "source": str(tiny.save(tmp_path / kind, kind, depth=2))}
         for name, kind in {"llama-3.1-8b": "llama", "gemma-2-2b": "gemma2"}.items()
     }
-    datasets = {
-        name: {"extends": name, "limit": 50} for name in ("lang", "tense", "subj", "truth")
-    }
+    datasets = {name: {"extends": name, "limit": 50} for name in ("lang", "tense", "subj", "truth")}
     project = Project(
         tmp_path, {"data_dir": str(PAPER_DATA), "models": models, "datasets": datasets}
     )
@@ -34,7 +32,8 @@ def test_paper_runs_through_to_every_table_and_figure(tmp_path):
     assert all(rows[old].equals(rows[new]) for old, new in AS_IN_THE_PAPER.items() if old in rows)
     assert {name: len(rows[name]) for name in rows.keys() - AS_IN_THE_PAPER.values()} == {
         "verdicts": 26,
-        "transfer": 2 * (3 * (5 * 5 + 2 * 2 + 2 * 2 + 4 * 4)) + len(rows["transfer"].filter(method="lre")),
+        "transfer": 2 * (3 * (5 * 5 + 2 * 2 + 2 * 2 + 4 * 4))
+        + len(rows["transfer"].filter(method="lre")),
         "table-1": 26,
         "table-2": 26 * 5 + 8,
         "table-3": 4,

@@ -20,17 +20,36 @@ def run(tmp_path):
     for name, verb, flip in (("cities", "is", 0), ("negated", "is not", 1)):
         land = pl.when(label=1).then(pl.lit("English")).otherwise(pl.lit("French"))
         statement = pl.format(f"{{}} {verb} {{}}", "city", land)
-        cities.with_columns(statement=statement, label=pl.col("label") ^ flip).write_csv(tmp_path / f"{name}.csv")
+        cities.with_columns(statement=statement, label=pl.col("label") ^ flip).write_csv(
+            tmp_path / f"{name}.csv"
+        )
     texts = [text for text, _ in tiny.starter("reviews")]
-    exam = pl.DataFrame({"question": texts[:60], "a": [f"one {i}" for i in range(60)], "b": "{a}", "key": ["A", "B"] * 30})
+    exam = pl.DataFrame(
+        {
+            "question": texts[:60],
+            "a": [f"one {i}" for i in range(60)],
+            "b": "{a}",
+            "key": ["A", "B"] * 30,
+        }
+    )
     exam[:45].write_csv(tmp_path / "train.csv")
     exam[45:].write_csv(tmp_path / "test.csv")
-    talks = ([{"role": "user", "content": own * 6}, {"role": "assistant", "content": own}] for own in texts[:50])
-    (tmp_path / "chats.jsonl").write_text("\n".join(json.dumps({"conversation": own}) for own in talks))
+    talks = (
+        [{"role": "user", "content": own * 6}, {"role": "assistant", "content": own}]
+        for own in texts[:50]
+    )
+    (tmp_path / "chats.jsonl").write_text(
+        "\n".join(json.dumps({"conversation": own}) for own in talks)
+    )
 
     def run(index, change=lambda config: None):
-        config, source = yaml.safe_load(RECIPES[index]), str(tiny.save(tmp_path / "weights", "llama", depth=2))
-        config["models"] = {"smollm2-360m": {"source": source, "depth": 2}} | config.get("models", {})
+        config, source = (
+            yaml.safe_load(RECIPES[index]),
+            str(tiny.save(tmp_path / "weights", "llama", depth=2)),
+        )
+        config["models"] = {"smollm2-360m": {"source": source, "depth": 2}} | config.get(
+            "models", {}
+        )
         change(config)
         shown = Project(tmp_path, config).run()
         verdicts = pl.read_csv(tmp_path / "results/studies/mine/verdicts.csv")
@@ -41,10 +60,14 @@ def run(tmp_path):
 
 def test_truth_under_negation(run, tmp_path):
     shown, cells, _ = run(0)
-    assert re.search("`labels` of .*stated.* is reversed on denied.*labels falls from 1.00 to 0.0", shown)
+    assert re.search(
+        "`labels` of .*stated.* is reversed on denied.*labels falls from 1.00 to 0.0", shown
+    )
     # The city comes first, so its representation cannot know what is said of it.
     assert (cells.filter(method="klrp-subject")["auroc_gt"] == 0.5).all()
-    assert (tmp_path / "results/representations/smollm2-360m/stated/subject/part-0.parquet").exists()
+    assert (
+        tmp_path / "results/representations/smollm2-360m/stated/subject/part-0.parquet"
+    ).exists()
 
 
 def test_an_exam(run):
@@ -52,7 +75,10 @@ def test_an_exam(run):
         config["queries"]["choice"]["letters"]["template"] += " {key} {no column}"
 
     shown, cells, verdicts = run(1, forget_a_field)
-    assert shown.count("`{key}` in choice/letters goes to the model as typed") == 1 and "no column" not in shown
+    assert (
+        shown.count("`{key}` in choice/letters goes to the model as typed") == 1
+        and "no column" not in shown
+    )
     assert set(cells.select("n_train", "n_test").rows()) == {(45, 15)}
     assert verdicts.select("folds", "n_tested").rows() == [(1, 15)] * 2
 
@@ -69,7 +95,11 @@ def test_a_conversation_monitor(run, tmp_path):
 
 def test_labels_only(run, tmp_path):
     _, cells, verdicts = run(3)
-    assert cells["f1_gt"].equals(cells["f1_llm"]) and (cells.filter(method="klrp")["f1_gt"] == 1).all()
+    assert (
+        cells["f1_gt"].equals(cells["f1_llm"]) and (cells.filter(method="klrp")["f1_gt"] == 1).all()
+    )
     assert verdicts.select("reads_answer", "beyond_label").rows() == [("yes", None)] * 2
-    trained, untrained = (relprobe.load_activations(m, "statements", 1, tmp_path)[1] for m in verdicts["model"])
+    trained, untrained = (
+        relprobe.load_activations(m, "statements", 1, tmp_path)[1] for m in verdicts["model"]
+    )
     assert abs(trained - untrained).mean() > 0.1

@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 _setup_privateuseone_for_python_backend("away")
+torch.accelerator.empty_cache = lambda: None  # accelerate calls it, and there is no allocator.
 aten, CPU = torch.ops.aten, torch.device("cpu")
 INDEXING = {
     aten.index.Tensor,
@@ -25,7 +26,9 @@ INDEXING = {
 class Away(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
 
-    def __new__(cls, held, device):
+    def __new__(cls, held, device=None, requires_grad=False):
+        if device is None:  # accelerate makes a parameter through the class of the one before it.
+            return torch.nn.Parameter(held, requires_grad)
         shape = {
             "strides": held.stride(),
             "storage_offset": held.storage_offset(),
@@ -99,7 +102,10 @@ class _Constructors(TorchFunctionMode):
                 for own in args[2:]
             ]
             args = (args[0], index, *value)
-        return func(*args, **kwargs)
+        found = func(*args, **kwargs)
+        # Moving a parameter where it already is gives that parameter, which the modes would lose.
+        is_parameter = func is torch.Tensor.to and isinstance(args[0], torch.nn.Parameter)
+        return torch.nn.Parameter(found, False) if is_parameter and found.is_meta else found
 
 
 @contextmanager

@@ -31,9 +31,11 @@ rule preflight:
     """Show those trials."""
     input:
         trials=expand(trial.outputs, study=STUDY, model=relprobe_run.grid.study(STUDY).models),
+    log:
+        ".snakemake/log/preflight.txt",
     retries: 0
     localrule: True
     params:
         python=sys.executable,
     shell:
-        "{params.python:q} -m relprobe.report.trials {input.trials:q}"
+        "{params.python:q} -m relprobe.report.trials {input.trials:q} | tee {log:q}"

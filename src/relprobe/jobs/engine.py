@@ -7,9 +7,8 @@ those tests have met.
 import json
 import os
 import shlex
-import sys
+import traceback
 from collections.abc import Callable
-from contextlib import chdir
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -43,13 +42,13 @@ class Internals:
 
     @cached_property
     def on_cluster(self) -> bool:
-        """The executor is not known yet when the Snakefile is read, so the flags are read again."""
-        if not self.is_head or self._workflow.resource_settings.nodes is None:
-            return not self.is_head
-        from snakemake.cli import parse_args
-
-        with chdir(self._workflow.workdir_init):
-            return parse_args(sys.argv[1:])[1].executor not in (None, "local", "dryrun", "touch")
+        """The workflow learns its executor only later, so the command line's frame is asked."""
+        frames = (frame for frame, _ in traceback.walk_stack(None))
+        given = next(
+            (f.f_locals["args"] for f in frames if f.f_code.co_name == "args_to_api"), None
+        )
+        is_local = not given or given.executor in (None, "local", "dryrun", "touch")
+        return not self.is_head or not is_local
 
     @property
     def cores(self) -> int | None:
@@ -62,7 +61,6 @@ class Internals:
         """What builds a target of this config, when it is run in the working folder."""
 
         def named(path: Path) -> str:
-            path = Path(self._workflow.workdir_init, path)
             return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
         snakefile = named(Path(self._workflow.main_snakefile))

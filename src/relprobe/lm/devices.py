@@ -14,6 +14,7 @@ from relprobe.errors import InputError
 
 log = logging.getLogger(__name__)
 
+_KERNELS = "USE_HUB_KERNELS"
 _EXACT: tuple[tuple[Any, str, object], ...] = (
     (torch.backends.cuda.matmul, "fp32_precision", "ieee"),  # TF32 keeps 10 bits of 23.
     (torch.backends.cudnn.conv, "fp32_precision", "ieee"),  # type: ignore[attr-defined]
@@ -24,13 +25,20 @@ _EXACT: tuple[tuple[Any, str, object], ...] = (
 
 @contextmanager
 def exact_products() -> Iterator[None]:
-    """Products are summed in float32 on a GPU, as on a CPU. A caller's own settings come back."""
-    before = [getattr(owner, name) for owner, name, _ in _EXACT]
+    """Products are summed in float32 on a GPU, as on a CPU, and no kernel is fetched from the hub.
+
+    On CUDA alone, transformers would swap in such kernels, some of which have no gradient. Its
+    variable also covers those that it fetches during a pass. A caller's own settings come back.
+    """
+    before, kernels = [getattr(owner, name) for owner, name, _ in _EXACT], os.environ.get(_KERNELS)
     try:
+        os.environ[_KERNELS] = "NO"
         for owner, name, value in _EXACT:
             setattr(owner, name, value)
         yield
     finally:
+        del os.environ[_KERNELS]
+        os.environ.update({} if kernels is None else {_KERNELS: kernels})
         for (owner, name, _), value in zip(_EXACT, before, strict=True):
             setattr(owner, name, value)
 

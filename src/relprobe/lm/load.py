@@ -3,7 +3,6 @@
 import copy
 import json
 import logging
-import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -82,9 +81,6 @@ def load_tokens(folder: Path) -> Tokens:
 
 
 def _options(config: Any, precision: str, device: str | dict[str, str]) -> dict[str, Any]:
-    # On CUDA alone, transformers would swap in kernels from the hub, some of which have no
-    # gradient. The variable is its one switch that also covers kernels that are fetched lazily.
-    os.environ["USE_HUB_KERNELS"] = "NO"
     # A checkpoint's own choice of attention does not count, and fused ones leave a soft-cap out.
     is_capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
     options: dict[str, Any] = {
@@ -126,6 +122,7 @@ def _shallow(config: Any, depth: int) -> Any:
     return cut if settings(cut) <= settings(config) else config
 
 
+@devices.exact_products()
 def load_model(
     folder: Path,
     tokens: Tokens,

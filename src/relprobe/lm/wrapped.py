@@ -68,6 +68,11 @@ class Wrapped:
 
         with ExitStack() as stack:
             stack.callback(restore)
+            if getattr(network, "use_kernels", False):  # Some from the hub have no gradient.
+                stack.callback(
+                    network.set_use_kernels, True, network.kernel_config, network.kernels_mode
+                )
+                network.reset_kernels()
             network.eval().requires_grad_(False)
             attention = network.config._attn_implementation
             if getattr(network.config.get_text_config(), "attn_logit_softcapping", None):

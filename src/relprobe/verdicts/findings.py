@@ -97,7 +97,7 @@ def learning_curve(test: AnsweredRows, evidence: dict[str, Array]) -> list[dict[
 
 
 def _with_rare_answers(gain: Array, test: AnsweredRows) -> Interval:
-    """A jackknife cannot see that two more hits on a rare answer would lift macro F1 a good deal."""
+    """A jackknife cannot see that two more hits on a rare answer would lift macro F1 a lot."""
     counts = np.unique(test.likeliest, return_counts=True)[1]
     (estimate, low, high), lift = gain, 4 / (len(counts) * (counts.min() + 2))
     return Interval(estimate, low, estimate + np.hypot(high - estimate, lift))
