@@ -19,7 +19,10 @@ def bar_class(title: str | None) -> Any:
         def display(self, *_: object, **__: object) -> None:
             if listener and title and self.total:
                 listener(
-                    title, self.n, self.total, {"B": "byte", "it": "file"}.get(self.unit, str(self.unit))
+                    title,
+                    self.n,
+                    self.total,
+                    {"B": "byte", "it": "file"}.get(self.unit, str(self.unit)),
                 )
 
     return Reported if listener else None

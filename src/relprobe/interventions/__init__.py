@@ -4,9 +4,9 @@ Each has `Settings` and `run`. The Snakefile imports the modules for their setti
 any library heavier than NumPy inside their functions.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
+from relprobe import plugins
 from relprobe.config import Intervention
 
 if TYPE_CHECKING:
@@ -23,4 +23,4 @@ class Kind(Protocol):
 
 
 def kind(name: str) -> Kind:
-    return cast(Kind, import_module(f"{__name__}.{name}"))
+    return cast(Kind, plugins.load(__name__, name))

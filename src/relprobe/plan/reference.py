@@ -80,7 +80,9 @@ def reference() -> str:
     text += _section("## `labellings`", Labelling)
     text += "\n## `methods`\n\nStart from one: `long: {extends: klrp-adam, epochs: 300}`."
     text += " A probe's `reads` names its representation, which is `last` if absent.\n"
-    for kind in dict.fromkeys(entry["kind"] for entry in shipped.values()):
+    for kind in dict.fromkeys([*(entry["kind"] for entry in shipped.values()), *catalogue.kinds()]):
         names = ", ".join(f"`{name}`" for name, entry in shipped.items() if entry["kind"] == kind)
-        text += _section(f"### {names}", catalogue.schema(kind), ["kind", "reads"])
+        text += _section(
+            f"### {names or f'`kind: {kind}`'}", catalogue.schema(kind), ["kind", "reads"]
+        )
     return text

@@ -1,7 +1,8 @@
 """Ways to make one vector of some tokens: one module a kind, each with `pool`."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Protocol, cast
+
+from relprobe import plugins
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -15,4 +16,4 @@ class Kind(Protocol):
 
 
 def kind(name: str) -> Kind:
-    return cast(Kind, import_module(f"{__name__}.{name}"))
+    return cast(Kind, plugins.load(__name__, name))

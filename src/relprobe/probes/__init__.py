@@ -6,7 +6,6 @@ import any library heavier than NumPy inside their functions.
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from importlib import import_module
 from typing import Any, Protocol, TypeVar, cast
 
 from relprobe import plugins
@@ -72,8 +71,8 @@ class Kind(Protocol):
 
 
 def kinds() -> list[str]:
-    return [name.replace("_", "-") for name in plugins.names(__name__)]
+    return plugins.names(__name__)
 
 
 def kind(name: str) -> Kind:
-    return cast(Kind, import_module(f"{__name__}.{name.replace('-', '_')}"))
+    return cast(Kind, plugins.load(__name__, name))

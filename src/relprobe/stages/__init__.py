@@ -10,7 +10,6 @@ The Snakefile imports these modules, so they import any library heavier than Num
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields
 from functools import cached_property, wraps
-from importlib import import_module
 from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 from pydantic import BaseModel
@@ -188,7 +187,7 @@ class Stage(Spec):
 
 def registered() -> list[type[Stage]]:
     for name in plugins.names(__name__):
-        import_module(f"{__name__}.{name}")
+        plugins.load(__name__, name)
     return _REGISTERED
 
 

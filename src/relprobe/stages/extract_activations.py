@@ -255,6 +255,8 @@ class StoredActivations(Spec):
     def read(self, layer: int, ids: Array) -> Array:
         from relprobe import store
 
+        if layer > (depth := self.parts[0].network.depth):
+            raise InputError(f"There is no layer {layer}: the model has layers 0 to {depth}.")
         return store.read_vectors([part.target for part in self.parts], f"layer_{layer}", ids)
 
     def layer(self, layer: int, ids: Array) -> "Layer":
