@@ -16,12 +16,18 @@ Turn = tuple[str, str]
 class Context(str):
     fields: Mapping[str, str]
     turns: tuple[Turn, ...]
+    template: str
+    """What it was filled from, if anything."""
 
     def __new__(
-        cls, text: str, fields: Mapping[str, str] | None = None, turns: tuple[Turn, ...] = ()
+        cls,
+        text: str,
+        fields: Mapping[str, str] | None = None,
+        turns: tuple[Turn, ...] = (),
+        template: str = "",
     ) -> Self:
         context = super().__new__(cls, text)
-        context.fields, context.turns = fields or {}, turns
+        context.fields, context.turns, context.template = fields or {}, turns, template
         return context
 
     def __eq__(self, other: object) -> bool:
@@ -51,6 +57,7 @@ def contexts_of(table: pl.DataFrame) -> list[str]:
             row["text"],
             {name.removeprefix(FIELD): row[name] for name in names},
             tuple(map(tuple, json.loads(row.get("messages") or "[]"))),
+            row.get("template", ""),
         )
         for row in table.iter_rows(named=True)
     ]
@@ -63,7 +70,16 @@ def fill(template: str, values: Mapping[str, str]) -> str:
 
 
 def places_of(context: str, field: str) -> list[range]:
-    """Where a field's value stands in the context: as whole words or, failing that, at all."""
+    """Where a field's value stands in the context.
+
+    That is where its template put it; or else where it stands as whole words; or else anywhere.
+    """
+    fields, template = fields_of(context), getattr(context, "template", "")
+    pieces, size = template.split(f"{{{field}}}"), len(fields[field])
+    if pieces[1:] and size and (lost := fill(template, fields).find(context)) >= 0:
+        befores = (f"{{{field}}}".join(pieces[:end]) for end in range(1, len(pieces)))
+        starts = (len(fill(own, fields)) - lost for own in befores)
+        return [range(start, start + size) for start in starts]
     if not (value := re.escape(fields_of(context)[field])):
         return []
     found = [*re.finditer(rf"(?<!\w){value}(?!\w)", context)] or re.finditer(value, context)

@@ -2,8 +2,9 @@
 
 import html
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -85,7 +86,7 @@ class Probe:
             usable = [row for row, text in enumerate(contexts) if text]
             probs[usable] = np.exp(log_probs_of([self], None, [contexts[i] for i in usable])[0])
         else:
-            with self.checked(model).use(self.layer) as own:
+            with self.using(model, self.layer) as own:
                 usable = [i for i, text in enumerate(contexts) if not self.obstacle(own, text)]
                 probs[usable] = np.exp(log_probs_of([self], own, [contexts[i] for i in usable])[0])
         as_given = texts is not None and all(isinstance(text, str) for text in texts)
@@ -102,7 +103,7 @@ class Probe:
         (context,) = self._table([text], None)["text"]
         if self.layer is None or self.reads.span or self.reads.within == "prompt":
             raise InputError("Only a probe that reads a whole context alone can be traced.")
-        with self.checked(model).use(self.layer) as own:
+        with self.using(model, self.layer) as own:
             if reason := self.obstacle(own, context):
                 raise InputError(f"This text cannot be traced: {reason}.")
             tokens, vectors = running(own, context, self.layer, self.reads.pool)
@@ -143,13 +144,13 @@ class Probe:
             self._prompter = Prompter(model.tokens, asked, asked.answers or {}, *form)
         return self._prompter
 
-    def obstacle(self, model: "LanguageModel", text: str, asks: bool = False) -> str | None:
+    def obstacle(self, model: "LanguageModel | None", text: str, asks: bool = False) -> str | None:
         """Why the probe cannot read this text or, if it `asks`, the model cannot answer."""
+        if not text or not model:
+            return None if text else "the text is empty"
         from relprobe.lm.activations import tokens_read
         from relprobe.lm.answers import longest_row
 
-        if not text:
-            return "the text is empty"
         prompter = self.prompter(model) if asks or self.reads.within == "prompt" else None
         needed = {self.reads.span, *(self.about["fields"] if prompter else ())} - {None, "context"}
         if lacking := needed - set(fields_of(text)):
@@ -178,10 +179,26 @@ class Probe:
             texts, fields, data.get("strip", True), data.get("form", {}).get("context")
         )
 
-    def checked(self, model: "Wrapped | None") -> "Checkpoint | Wrapped":
-        """The given model if it has the right shape, or else the probe's own."""
-        if model is None:
-            return self.source
+    @contextmanager
+    def using(self, model: "Wrapped | None", layer: int | None) -> Iterator["LanguageModel"]:
+        """The given model or else its own, which in memory must still be as it was."""
+        source = self.source if model is None else self._checked(model)
+        with source.use(layer) as loaded:
+            if model is None and self.about.get("fingerprint") not in (None, source.fingerprint):
+                raise InputError(
+                    "The model in memory has changed or moved since this probe was fitted. To "
+                    "apply the probe to it all the same, give `model=relprobe.wrap(...)`."
+                )
+            yield loaded
+
+    def on(self, model: "Wrapped") -> "Probe":
+        """A copy that reads this model, as it is now, in the place of its own."""
+        with self.using(model, None):
+            copy = replace(self, about=self.about | {"fingerprint": model.fingerprint})
+        copy.source = model
+        return copy
+
+    def _checked(self, model: "Wrapped") -> "Wrapped":
         if not hasattr(model, "has_adapter"):
             raise InputError("`model` must come from `relprobe.wrap(network, tokenizer)`.")
         config, own = model.network.config.get_text_config(), self.about["model"]
@@ -251,6 +268,8 @@ def log_probs_of(
 
 def load_probe(target: str | Path, folder: Folder = ".") -> Probe:
     """The probe that was saved beside a cell, by the cell's target name."""
+    if not isinstance(target, str | Path):
+        raise InputError(f"A cell's target belongs here, not {type(target).__name__}.")
     weights, about = store.read_arrays(built(folder, Path(target).with_suffix(".npz")))
     if "test_ids" not in weights:
         raise InputError(f"{target} is no cell. Name one such as .../klrp/layer-15.json.")

@@ -1,6 +1,7 @@
 """Values from a notebook, in whatever container they come, as tables and arrays."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -43,7 +44,7 @@ def words(name: str, values: Any, length: int) -> list[str]:
         return str(value).removesuffix(".0" if isinstance(value, float | np.floating) else "")
 
     given = [None] * length if values is None else listed(name, values, length)
-    return ["" if _is_missing(value) else word(value).strip() for value in given]
+    return ["" if _is_missing(value) else word(value).strip() for value in plain(given)]
 
 
 def table_of(
@@ -53,25 +54,31 @@ def table_of(
     template: str | None = None,
 ) -> pl.DataFrame:
     """`text` and, as a data set's reader gives them, `messages` and the fields."""
-    if fields is not None and not isinstance(fields, Mapping):
+    if fields is not None and not (
+        isinstance(fields, Mapping) and all(isinstance(k, str) for k in fields)
+    ):
         raise InputError("`fields` must map each name to a column.")
     first = next(iter((fields or {}).values()), ())
     given = listed("texts", [None] * len(first) if texts is None and template else texts)
     own = {name: words(name, values, len(given)) for name, values in (fields or {}).items()}
     columns = {FIELD + name: values for name, values in own.items()}
     if texts is None:
+        columns["template"] = [str(template)] * len(given)
         given = [
             fill(str(template), dict(zip(own, row, strict=True)))
             for row in zip(*own.values(), strict=True)
         ]
     elif any(isinstance(text, list | tuple | np.ndarray) for text in given):
         turns = [
-            turns_in(json.dumps([*text] if text is not None else [], default=str)) for text in given
+            turns_in(json.dumps(plain(text) if hasattr(text, "__len__") else [], default=str))
+            for text in given
         ]
         given, columns = [*map(as_text, turns)], {"messages": [*map(json.dumps, turns)]} | columns
     for index, text in enumerate(given):
         if not isinstance(text, str) and not _is_missing(text):
             raise InputError(f"`texts` must hold texts, but item {index} is {type(text).__name__}.")
+        if isinstance(text, str) and re.search("[\ud800-\udfff]", text):
+            raise InputError(f"Item {index} of `texts` holds half of a character.")
     columns = {"text": [str(text) if isinstance(text, str) else "" for text in given]} | columns
     table = pl.DataFrame(columns, dict.fromkeys(columns, pl.String))
     return table.with_columns(cleaned(pl.col("text"), strip))
@@ -90,3 +97,12 @@ def matrix(name: str, values: Any, dtype: type) -> Array:
             f"`{name}` must be a matrix of finite numbers, with a row for each context."
         )
     return found
+
+
+def plain(value: Any) -> Any:
+    """With NumPy's numbers, arrays, ranges and tuples as those that YAML would give."""
+    if isinstance(value, Mapping):
+        return {plain(key): plain(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [*map(plain, value)]
+    return value.tolist() if hasattr(value, "tolist") else value

@@ -92,11 +92,11 @@ def given_answers(contexts: pl.DataFrame, labels: list[str]) -> tuple[Array, Arr
     return probs, probs.sum(axis=1)
 
 
-def _ratings(labels: list[str]) -> Array:
+def _numbers(labels: list[str]) -> Array | None:
     try:
         return np.array(labels, np.float64)
     except ValueError:
-        return np.arange(len(labels), dtype=np.float64)
+        return None
 
 
 class Rows:
@@ -123,7 +123,9 @@ class Rows:
             untested = pl.when(is_shown, split="test").then(pl.lit("example"))
             table = table.with_columns(split=untested.otherwise("split"))
         self.table, self.labels, probs = table, labels, probs.astype(np.float64)
-        self.ratings = _ratings(labels) if ordered else None
+        self.ratings = _numbers(labels) if ordered else None
+        if ordered and self.ratings is None:
+            self.ratings = np.arange(len(labels), dtype=np.float64)
         self.all = AnsweredRows(
             ids=table["id"].to_numpy(),
             probs=probs / probs.sum(axis=1, keepdims=True),
@@ -134,11 +136,32 @@ class Rows:
 
     @classmethod
     def as_asked(
-        cls, table: pl.DataFrame, asked: dict[str, Any], probs: Array, mass: Array, ordered: bool
+        cls,
+        table: pl.DataFrame,
+        asked: dict[str, Any],
+        probs: Array,
+        mass: Array,
+        paraphrase: Paraphrase,
     ) -> "Rows":
         """`asked` is what a prompter's `describe` gives, or `described_labels`."""
         examples = [own["context"] for own in asked.get("paraphrase", {}).get("examples", ())]
-        return cls(table, asked["labels"], probs, mass, examples, ordered)
+        if paraphrase.ordered and not paraphrase.answers and _numbers(asked["labels"]) is None:
+            raise InputError(
+                f"`ordered` cannot tell the order of the labels {listing(asked['labels'])}. "
+                "List them from lowest to highest under `answers`."
+            )
+        rows = cls(table, asked["labels"], probs, mass, examples, paraphrase.ordered)
+        if "split" in table:
+            sizes = {
+                "training": rows.n_fit,
+                "validation": len(rows.train) - rows.n_fit,
+                "test": len(rows.test),
+            }
+            if empty := [part for part, size in sizes.items() if not size]:
+                raise InputError(
+                    f"No {empty[0]} row is left: each lacks a label, or is a worked example."
+                )
+        return rows
 
     def split_as(self, table: pl.DataFrame) -> "Rows":
         """The same rows under another split of `whole_table`."""

@@ -7,11 +7,11 @@ import polars as pl
 import pytest
 
 from relprobe.config import Dataset, Paraphrase
-from relprobe.context import contexts_of
+from relprobe.context import contexts_of, places_of
 from relprobe.contexts.split import split
 from relprobe.contexts.texts import build_texts
 from relprobe.errors import InputError
-from relprobe.rows import Rows, with_examples
+from relprobe.rows import Rows, described_labels, given_answers, with_examples
 from relprobe.transfer import transfer_scores
 
 N = 60
@@ -126,3 +126,23 @@ def test_what_cannot_work_is_refused_when_planning(study, message, grid_of):
     """)
     with pytest.raises(InputError, match=message):
         grid.selection("s")
+
+
+def test_a_span_is_where_the_template_put_it(tmp_path):
+    options = TABLE.with_columns(a=pl.lit("Paris"), b=pl.lit("Paris, Texas"))
+    first = contexts_of(built(tmp_path, options, context=" {text} A. {a} B. {b}")[0])[0]
+    assert places_of(first, "a") == [range(6, 11)] and first[6:11] == "Paris"
+
+
+def test_labels_as_targets_need_an_order_and_a_row_in_each_part(tmp_path):
+    def rows(table, **keys):
+        asked = Paraphrase(**{"from": "labels"} | keys)
+        described = described_labels(asked, table, "d")
+        return Rows.as_asked(table, described, *given_answers(table, described["labels"]), asked)
+
+    table = split(built(tmp_path)[0], 0)
+    with pytest.raises(InputError, match="from lowest to highest"):
+        rows(table, ordered=True)
+    assert rows(table, ordered=True, answers=["b", "a"]).labels == ["b", "a"]
+    with pytest.raises(InputError, match="No test row is left"):
+        rows(table.with_columns(label=pl.when(split="train").then("label")))

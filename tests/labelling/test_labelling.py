@@ -8,13 +8,14 @@ import numpy as np
 import polars as pl
 import pytest
 import tiny
+import transformers
 from project import CELL, CELLS
 from reference import Reference
 
 import relprobe
 from relprobe import cli
 from relprobe.config import Paraphrase
-from relprobe.labelling import labeller
+from relprobe.labelling import files, labeller
 from relprobe.lm import load
 
 TEXTS = [text for name in ("reviews", "languages") for text, _ in tiny.starter(name)]
@@ -154,7 +155,10 @@ def test_the_cards_lines_give_the_probes_probabilities_without_relprobe(command,
     cells = [
         f"{CELLS}/chat/{own}.json" for own in ("klrp/layer-0", "klrp/layer-2", "klrp-mean/layer-1")
     ]
-    script, text = "import os, sys; sys.modules['relprobe'] = None\n", " Der Bus <|im_end|> hält. "
+    script, text = (
+        "import os, sys; sys.modules['relprobe'] = None\n",
+        " Der Bus <|im_end|>\r\nhält. ",
+    )
     for index, cell in enumerate(cells):
         command("export", cell, str(index))
         card = (tmp_path / str(index) / "README.md").read_text("utf-8")
@@ -187,3 +191,61 @@ def test_a_trace_is_the_probe_on_each_start_of_the_text(method, study):
         expected = probe.apply("".join(trace["token"][:end]))[:, 2:].row(0)
         assert trace.row(end - 1)[2:] == pytest.approx(expected, abs=1e-4)
     assert "<b>" not in trace._repr_html_() and "fitted on whole texts" in trace._repr_html_()
+
+
+def in_memory(folder, **query):
+    pair = (
+        own.from_pretrained(folder)
+        for own in (transformers.AutoModelForCausalLM, transformers.AutoTokenizer)
+    )
+    model = relprobe.wrap(*pair)
+    query = {"prompt": "Which?", "cue": "It is", "answers": ["English", "French"]} | query
+    methods = {"fixed": {"extends": "klrp", "penalty": 0.1}}
+    return model, relprobe.probe(
+        model, TEXTS[:200], layers=[2], folds=1, methods=methods, **query
+    ).probe(2, "fixed")
+
+
+def test_each_probe_keeps_its_own_model_rows_and_promise(tmp_path):
+    (_, wide), (_, narrow) = (
+        in_memory(tiny.save(tmp_path / str(i), "llama", 2, **own))
+        for i, own in enumerate([{}, {"max_position_embeddings": 130, "initializer_range": 0.3}])
+    )
+    texts = [*TEXTS[:150], *(" ".join(TEXTS[i : i + 9]) for i in range(150))]
+    pl.DataFrame({"text": texts}).write_csv(source := tmp_path / "in.csv")
+    relprobe.label(source, [wide, narrow], output := tmp_path / "out.parquet")
+    for name, probe in (("query_1", wide), ("query_2", narrow)):
+        np.testing.assert_allclose(
+            pl.read_parquet(output)[f"{name}_p_French"], probe.apply(texts)["p_French"], atol=1e-5
+        )
+    relprobe.label(source, {"a": wide, "b": narrow}, output, agreement=0.9)
+    found, asked = pl.read_parquet(output), Paraphrase(**wide.about["paraphrase"])
+    assert (found["a_by"].null_count(), found["b_by"].null_count()) == (0, 150)
+    expected = np.array(wide.labels)[Reference(tmp_path / "0").answers(asked, texts)[0].argmax(1)]
+    assert (found["a_answer"] == expected).mean() >= 0.9
+
+
+def test_a_probe_notices_that_its_model_in_memory_is_another(folder_of, tmp_path):
+    (model, probe), (other, _) = in_memory(folder_of("llama")), in_memory(folder_of("qwen3"))
+    pl.DataFrame({"text": TEXTS[:9]}).write_csv(tmp_path / "in.csv")
+    before = probe.apply(TEXTS[:9])
+    relprobe.label(tmp_path / "in.csv", probe, tmp_path / "out.csv", model=other)
+    assert probe.apply(TEXTS[:9]).equals(before) and files._digest(probe) != files._digest(
+        probe.on(other)
+    )
+    model.network.model.layers[0].mlp.up_proj.weight.data *= 2
+    with pytest.raises(relprobe.InputError, match="has changed or moved"):
+        probe.apply(TEXTS[:9])
+    assert not probe.apply(TEXTS[:9], model).equals(before)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"probes": None}, {"output": None}, {"output": "out.txt"}, {"seed": -1}, {"agreement": 95}],
+    ids=str,
+)
+def test_a_wrong_argument_is_refused_before_any_work(change, study, tmp_path):
+    given = {"texts": study.folder / "my texts.csv", "probes": CELL, "output": tmp_path / "out.csv"}
+    with pytest.raises(relprobe.InputError):
+        relprobe.label(**given | change, folder=study.folder)
+    assert not list(tmp_path.iterdir())

@@ -110,6 +110,41 @@ def test_a_second_query_extracts_nothing_unless_the_model_has_changed(pair, caps
     assert extracts(pl.Series(TEXTS))[0]
 
 
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_hook_whose_strength_changes_is_never_served_from_memory(in_place, pair):
+    strength = [0]
+
+    def steer(_, __, stream):
+        changed = stream if in_place else stream.clone()
+        changed[:, 9:] += strength[0]  # later than the few tokens that fingerprint a model
+        return None if in_place else changed
+
+    pair[0].model.layers[0].register_forward_hook(steer)
+    first = relprobe.probe(pair, TEXTS, **QUERY, layers=[2], folds=1)._vectors["last"]
+    strength[0] = 3
+    assert (
+        np.abs(
+            relprobe.probe(pair, TEXTS, **QUERY, layers=[2], folds=1)._vectors["last"] - first
+        ).max()
+        > 1
+    )
+
+
+def test_save_vouches_for_nothing_that_the_saved_model_would_not_give(pair, tmp_path):
+    result = relprobe.probe(
+        pair, TEXTS, **QUERY, layers=list(np.arange(2)), seed=np.int64(1), folds=1
+    )
+    pair[1].chat_template += " "
+    with pytest.raises(InputError, match="has changed"):
+        result.save(tmp_path / "edited")
+    pair[0].model.layers[0].mlp.forward = lambda stream: 0 * stream
+    relprobe.probe(pair, TEXTS, **QUERY, layers=list(np.arange(2)), folds=1).save(
+        tmp_path / "patched"
+    )
+    assert [path.parent.name for path in tmp_path.glob("*/config.yaml")] == ["patched"]
+    assert not (tmp_path / "patched/results").exists()
+
+
 def test_snakemake_carries_on_from_a_saved_result(pair, tmp_path):
     result = relprobe.probe(pair, TEXTS, labels=LABELS, layers=range(1, 3), reads="mean", **QUERY)
     assert "<img" in result._repr_html_() and len(result.plot().axes) == 3

@@ -151,3 +151,17 @@ def test_three_shards_give_the_same_cell_and_leave_no_part_behind(study, copy_of
     assert [path.name for path in (copy_of_study.folder / ACTIVATIONS).iterdir()] == [
         "part-0.parquet"
     ]
+
+
+def test_claims_pair_the_rows_that_both_paraphrases_test(copy_of_study):
+    copy_of_study.config["queries"]["q"]["plain"]["shots"] = 9
+    copy_of_study.config["studies"]["mine"] |= {"methods": ["klrp"], "method_layers": {}}
+    copy_of_study.run(target := "results/studies/mine/tables/claims.csv")
+    sizes = [
+        copy_of_study.json(f"{CELLS}/{own}/klrp/layer-1.json")["n_test"]
+        for own in ("chat", "plain")
+    ]
+    assert (
+        sizes[0] > sizes[1]
+        and len(pl.read_csv(copy_of_study.folder / target).drop_nulls("difference")) == 2
+    )

@@ -73,6 +73,7 @@ def test_truth_under_negation(run, tmp_path):
 def test_an_exam(run):
     def forget_a_field(config):
         config["queries"]["choice"]["letters"]["template"] += " {key} {no column}"
+        config["studies"]["mine"]["methods"] = ["klrp", "klrp-adam"]
 
     shown, cells, verdicts = run(1, forget_a_field)
     assert (

@@ -7,9 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
 
-from relprobe import metrics
+from relprobe import metrics, probes
 from relprobe.contexts.split import folds, split
-from relprobe.probes import klrp
 from relprobe.rows import Rows
 from relprobe.scores import model_scores
 from relprobe.verdicts import judge
@@ -25,7 +24,9 @@ WORDS = np.array([" ".join(RNG.choice(["ant", "bee", "cow", "dog"], 5)) for _ in
 SIGNED = np.c_[np.sign(SIGNAL), FEATURES[:, 1:]].astype(np.float32)
 
 
-def evidence(logits, texts=WORDS, mass=0.5, labels=None, features=FEATURES, count=None):
+def evidence(
+    logits, texts=WORDS, mass=0.5, labels=None, features=FEATURES, count=None, kind="klrp", blank=0
+):
     n, probs = len(logits), softmax(np.c_[logits, 0 * logits], axis=1)
     labels = pl.Series(
         [None] * n if labels is None else np.where(labels, "a", "b"), dtype=pl.String
@@ -33,10 +34,11 @@ def evidence(logits, texts=WORDS, mass=0.5, labels=None, features=FEATURES, coun
     table = pl.DataFrame(
         {"id": range(n), "text": list(texts[:n]), "label": labels, "group": range(n)}
     )
+    table = table.with_columns(label=pl.when(pl.col("id") >= blank).then("label"))
     rows = Rows(split(table, 0), ["a", "b"], probs, np.full(n, mass))
     layers = UNRELATED, features
     crossed = cross_fit(
-        rows, klrp.Settings(kind="klrp"), lambda i: layers[i].__getitem__, [0, 1], count
+        rows, probes.kind(kind).Settings(kind=kind), lambda i: layers[i].__getitem__, [0, 1], count
     )
     return rows, crossed
 
@@ -73,6 +75,12 @@ def test_beyond_label_tells_a_readable_label_from_more():
     assert (only["beyond_label"], more["beyond_label"]) == ("no", "yes")
     assert "next to nothing to the label" in only["sentence"]
     assert judged(SIGNAL)["beyond_label"] is None
+    partly = judged(2 * np.sign(SIGNAL), labels=SIGNAL > 0, features=SIGNED, blank=200)
+    assert partly["beyond_label"] == "no" and partly["label_explained"] > 0.99
+
+
+def test_another_objective_is_not_taken_for_non_linearity():
+    assert judged(SIGNAL, labels=OTHER > 0, kind="labels")["linear_enough"] == "yes"
 
 
 def test_linear_enough_tells_a_linear_relation_from_a_bent_one():

@@ -103,5 +103,9 @@ class Paraphrase(Entry):
         parts = self.prompt, self.cue, self.template, *(self.answers or {}).values()
         return "\n".join(filter(None, parts))
 
+    def names(self, fields: list[str]) -> list[str]:
+        """Those of the fields that it uses."""
+        return [name for name in fields if f"{{{name}}}" in self.wording]
+
     def answers_vary(self, fields: list[str]) -> bool:
         return any(f"{{{name}}}" in a for name in fields for a in (self.answers or {}).values())

@@ -53,7 +53,7 @@ def find_columns(
             near = suggest(name, names)
             raise InputError(
                 f"{path} has no column `{name}`; its header has: {listing(names, 20) or 'none'}. "
-                + (near if near.endswith("?") else "Name it with `text`, `label` or `group`.")
+                + (near if near.endswith("?") else "Name the right one, as with `text`.")
                 + advice
             )
         if len(found) > 1:

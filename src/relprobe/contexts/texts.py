@@ -64,7 +64,7 @@ def texts_from(
         "chars": {"min": lengths.min(), "mean": lengths.mean(), "max": lengths.max()},
         "bytes": texts["text"].str.len_bytes().sum(),
     }
-    return texts, census | {"warnings": cautions + _warnings(census) + _leaks(texts)}
+    return texts, census | {"warnings": cautions + _warnings(census, texts) + _leaks(texts)}
 
 
 def cleaned(text: pl.Expr, strip: bool = True) -> pl.Expr:
@@ -82,7 +82,8 @@ def read_chunks(
     while True:
         chunk = pl.DataFrame(list(islice(rows, size)), schema=schema, orient="row")
         text = cleaned(pl.col("text"), dataset.strip) if clean else pl.col("text")
-        yield chunk.with_columns(text, cleaned(pl.exclude("text")))
+        template = {"template": pl.lit(dataset.context)} if dataset.context else {}
+        yield chunk.with_columns(text, cleaned(pl.exclude("text")), **template)
         if len(chunk) < size:
             return
 
@@ -190,9 +191,15 @@ def _groups(rows: pl.DataFrame) -> pl.Series:
     return rows.with_columns(ties=ties).select(pl.col("id").min().over("ties"))["id"]
 
 
-def _warnings(census: dict[str, Any]) -> list[str]:
+def _warnings(census: dict[str, Any], texts: pl.DataFrame) -> list[str]:
     warnings = []
-    if (groups := census["groups"]) < FEW_GROUPS:
+    if "given" in texts:
+        if (tested := texts.filter(given="test")["group"].n_unique()) < FEW_GROUPS / 5:
+            warnings.append(
+                f"The given test part has {tested} groups of rows, so few that even the "
+                f"intervals understate the doubt."
+            )
+    elif (groups := census["groups"]) < FEW_GROUPS:
         what = "rows" if groups == census["rows"] else "groups of rows"
         warnings.append(
             f"{groups} {what} are few: with about {round(groups / 5)} in the test part, even the "

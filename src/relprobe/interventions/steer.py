@@ -86,7 +86,7 @@ def run(trial: "Trial", settings: Settings) -> dict[str, Any]:
     ]
     rng = np.random.default_rng(trial.seed)
     on_tuning, on_test = (_aims(rows, trial.probe["weight"], means, rng) for rows in (tuning, test))
-    bar = progress(trial.title, 4 * len(strengths) + 1, "pass")
+    bar = progress(trial.title, 4 * len(strengths) + 1, "round")
 
     def pushed(rows: AnsweredRows, pushes: Array) -> tuple[Array, Array]:
         bar.update()

@@ -24,7 +24,8 @@ model.get_submodule({block!r}).{hook}
 
 @torch.no_grad()
 def probabilities(text):
-    ids = tokenizer({text}, add_special_tokens=False, split_special_tokens=True).input_ids
+    text = text.replace("\\r\\n", "\\n").replace("\\r", "\\n"){strip}
+    ids = tokenizer(text, add_special_tokens=False, split_special_tokens=True).input_ids
     model(torch.tensor([{lead!r} + ids]))
     features = seen.pop().float(){pool}
     return dict(zip({labels!r}, (probe["weight"] @ features + probe["bias"]).softmax(0).tolist()))
@@ -106,7 +107,7 @@ def _lines(probe: Probe) -> str:
         attention=', attn_implementation="eager"' if is_capped else "",
         block=block,
         hook=_AFTER if layer else _BEFORE,
-        text="text.strip()" if probe.about["data"].get("strip", True) else "text",
+        strip=".strip()" if probe.about["data"].get("strip", True) else "",
         lead=lead,
         pool=_POOLS[probe.reads.pool].format(lead=len(lead)),
         labels=probe.labels,

@@ -2,7 +2,8 @@
 
 import hashlib
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from relprobe.errors import InputError
 from relprobe.fitted import Folder, Probe, load_probe
 from relprobe.labelling.labeller import Labeller, rows_of
 from relprobe.labelling.output import describe, write_labels
+from relprobe.labelling.promise import RISK
 
 if TYPE_CHECKING:
     from relprobe.lm.wrapped import Wrapped
@@ -21,9 +23,12 @@ if TYPE_CHECKING:
 _DOWNLOADS = "results/downloads"
 
 
+Given = str | Path | Probe
+
+
 def label(
     texts: str | Path,
-    probes: str | Path | Probe | Sequence[str | Path | Probe],
+    probes: Given | Sequence[Given] | Mapping[str, Given],
     output: str | Path,
     *,
     agreement: float | None = None,
@@ -34,28 +39,31 @@ def label(
 ) -> dict[str, Any]:
     """Label every row of a file with the probes, which are cells' targets or `Probe`s.
 
-    `reading` takes a data set's keys, such as `text` or `encoding`. The summary is returned, with
-    its sentences under `text`. If the call is cut short, the same call carries on from there.
+    A mapping names their columns. `reading` takes a data set's keys, such as `text` or `encoding`.
+    The summary is returned, with its sentences under `text`. If the call is cut short, the same
+    call carries on from there.
     """
-    output, given = Path(output), [probes] if isinstance(probes, str | Path | Probe) else probes
-    if not isinstance(texts, str | Path):
-        raise InputError("`texts` names a file. For texts in memory, use `Probe.apply`.")
-    if output.suffix.lower() not in (".parquet", ".csv"):
-        raise InputError(f"{output}: the output must end in .parquet or .csv.")
-    if output.resolve() == Path(texts).resolve():
-        raise InputError(f"{output} is the input. Name another file for the output.")
-    asked = {"dataset": "texts", "probes": [*map(str, given)], "agreement": agreement}
-    agreement = validated(Labelling, asked).agreement
-    dataset = validated(Dataset, {"files": [str(texts)], **reading})
-    fitted = [own if isinstance(own, Probe) else load_probe(own, folder) for own in given]
-    for probe in fitted if model else ():
-        probe.source = probe.checked(model)
-    data_dir = str(Path(folder, _DOWNLOADS))
-    stems = [checksum(dataset.files[0], data_dir), dataset.model_dump(), *map(_digest, fitted)]
+    output, fitted = _checked_output(texts, output), _probes(probes, folder, model)
+    agreement = validated(
+        Labelling, {"dataset": "texts", "probes": "all", "agreement": agreement}
+    ).agreement
+    if not isinstance(seed, Integral) or seed < 0:
+        raise InputError("`seed` must be a whole number from 0.")
+    dataset, data_dir = (
+        validated(Dataset, {"files": [str(texts)], **reading}),
+        str(Path(folder, _DOWNLOADS)),
+    )
+    names = [*map(str, probes)] if isinstance(probes, Mapping) else []
+    stems = [
+        checksum(dataset.files[0], data_dir),
+        dataset.model_dump(),
+        names,
+        *map(_digest, fitted),
+    ]
     paths, work = [fetch(dataset.files[0], data_dir)], output.with_name(f".{output.name}.chunks")
     if not (total := sum(map(len, rows_of(dataset, paths)))):
         raise InputError(f"{texts} has no rows.")
-    labeller = Labeller(fitted, work, stamps.digest_of(stems), agreement, seed=seed)
+    labeller = Labeller(fitted, work, stamps.digest_of(stems), agreement, RISK, int(seed), names)
     parts, summary = labeller.run(rows_of(dataset, paths), total)
     if receipts.sha256(paths[0]) != stems[0]:
         raise InputError(f"{texts} has changed while it was being labelled. Run this again.")
@@ -65,8 +73,28 @@ def label(
     return summary
 
 
+def _checked_output(texts: object, output: object) -> Path:
+    if not isinstance(texts, str | Path) or not isinstance(output, str | Path):
+        raise InputError("`texts` and `output` name files. For texts in memory, use `Probe.apply`.")
+    if Path(output).suffix.lower() not in (".parquet", ".csv") or Path(output).is_dir():
+        raise InputError(f"{output}: the output must be a file that ends in .parquet or .csv.")
+    if Path(output).resolve() == Path(texts).resolve():
+        raise InputError(f"{output} is the input. Name another file for the output.")
+    return Path(output)
+
+
+def _probes(probes: Any, folder: Folder, model: "Wrapped | None") -> list[Probe]:
+    given = [*probes.values()] if isinstance(probes, Mapping) else probes
+    given = given if isinstance(given, list | tuple) and given else [given]
+    fitted = [own if isinstance(own, Probe) else load_probe(own, folder) for own in given]
+    if any("model" not in probe.about for probe in fitted):
+        raise InputError(
+            "A probe that was fitted on arrays knows no model, and cannot label texts."
+        )
+    return [probe.on(model) for probe in fitted] if model else fitted
+
+
 def _digest(probe: Probe) -> str:
-    weights = [
-        hashlib.sha256(array.tobytes()).hexdigest() for _, array in sorted(probe.weights.items())
-    ]
+    arrays = (array for _, array in sorted(probe.weights.items()))
+    weights = [hashlib.sha256(array.tobytes()).hexdigest() for array in arrays]
     return stamps.digest_of([weights, probe.cell, probe.about])

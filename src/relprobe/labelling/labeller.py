@@ -31,18 +31,18 @@ def query_names(fitted: Sequence[Probe]) -> list[str]:
     """Each probe's query or, where two share it, also the names that tell them apart."""
     parts = [
         (*own.question[2:], own.method, own.layer, *own.question[:2])
-        for p in fitted
         if (own := p.cell)
+        else ("query",) * 6
+        for p in fitted
     ]
-    if len(set(parts)) < len(fitted):
-        raise InputError("A probe is given twice, or is not named by its cell's target.")
 
     def name(own: tuple[Any, ...]) -> str:
         rivals = [other for other in parts if other[0] == own[0]]
         differing = [own[i] for i in range(1, 6) if len({other[i] for other in rivals}) > 1]
         return "_".join(map(str, [own[0], *differing]))
 
-    return [*map(name, parts)]
+    names = [*map(name, parts)]
+    return [f"{own}_{i}" if names.count(own) > 1 else own for i, own in enumerate(names, 1)]
 
 
 def rows_of(
@@ -71,13 +71,17 @@ class Labeller:
     agreement: float | None = None
     risk: float = RISK
     seed: int = 0
+    names: Sequence[str] = ()
+    """What each probe's columns start with."""
 
     def __post_init__(self) -> None:
-        self.names, self.seconds = query_names(self.fitted), defaultdict[str, float](float)
+        self.names = self.names or query_names(self.fitted)
+        self.seconds = defaultdict[str, float](float)
         self._groups: dict[str, list[int]] = {}
         for index, probe in enumerate(self.fitted):
             weights = (probe.about["model"].get(key) for key in _WEIGHTS)
-            key = stamps.digest_of([*weights, probe.about["data"].get("strip", True)])
+            in_memory = id(getattr(vars(probe).get("source"), "network", None))
+            key = stamps.digest_of([*weights, in_memory, probe.about["data"].get("strip", True)])
             self._groups.setdefault(key, []).append(index)
         self._models: dict[int, LanguageModel] = {}
 
@@ -122,9 +126,16 @@ class Labeller:
         """The whole model if it may be asked, and else its blocks up to the deepest probe."""
         if members[0] not in self._models:
             deepest = None if self.agreement else max(self.fitted[i].layer or 0 for i in members)
-            source = self.fitted[members[0]].source
-            self._models[members[0]] = self._stack.enter_context(source.use(deepest))
+            each = [
+                self._stack.enter_context(self.fitted[i].using(None, deepest))
+                for i in self._lenders(members)
+            ]
+            self._models[members[0]] = each[0]
         return self._models[members[0]]
+
+    def _lenders(self, members: list[int]) -> list[int]:
+        """One probe loads the model for all. One that was fitted in memory checks it for itself."""
+        return [i for i in members if i == members[0] or "fingerprint" in self.fitted[i].about]
 
     def _contexts(self, table: pl.DataFrame, index: int) -> list[str]:
         strip = self.fitted[index].about["data"].get("strip", True)
@@ -136,33 +147,50 @@ class Labeller:
         return [column.alias(f"{self.names[index]}_{column.name}") for column in table]
 
     def _probe(self, table: pl.DataFrame) -> pl.DataFrame:
-        reasons: list[str | None] = [None] * len(table)
         found: dict[int, list[pl.Series]] = {}
+        reasons: list[tuple[str | None, ...]] = []
         for members in self._groups.values():
-            own, texts = [self.fitted[i] for i in members], self._contexts(table, members[0])
-            needs_model = self.agreement or any(probe.layer is not None for probe in own)
+            texts = self._contexts(table, members[0])
+            needs_model = self.agreement or any(self.fitted[i].layer is not None for i in members)
             model, start = self._model(members) if needs_model else None, time.perf_counter()
-            # Probes that read alike are stopped by the same rows.
-            checks = (
-                own
-                if self.agreement
-                else {(p.reads, p.reads.within == "prompt" and id(p)): p for p in own}.values()
-            )
-            for row, text in enumerate(texts):
-                each = (p.obstacle(model, text, bool(self.agreement)) for p in checks if model)
-                reasons[row] = reasons[row] or next(
-                    filter(None, each), None if text else "the text is empty"
+            for own, alike in self._by_obstacles(members, model, texts).items():
+                usable = np.array([reason is None for reason in own])
+                fitted, kept = (
+                    [self.fitted[i] for i in alike],
+                    [texts[i] for i in np.flatnonzero(usable)],
                 )
-            usable = np.array([reason is None for reason in reasons])
-            scored = log_probs_of(own, model, [texts[row] for row in np.flatnonzero(usable)])
-            for index, log_probs in zip(members, scored, strict=True):
-                filled = np.full((len(table), log_probs.shape[1]), np.nan)
-                filled[usable] = log_probs
-                found[index] = self._columns(index, np.exp(filled), np.where(usable, "probe", None))  # type: ignore[call-overload]
-                found[index].append(pl.Series(f"margin:{index}", margins(filled)))
+                for index, log_probs in zip(alike, log_probs_of(fitted, model, kept), strict=True):
+                    filled = np.full((len(table), log_probs.shape[1]), np.nan)
+                    filled[usable] = log_probs
+                    by = np.array([None if reason else "probe" for reason in own])
+                    found[index] = self._columns(index, np.exp(filled), by)
+                    found[index].append(pl.Series(f"margin:{index}", margins(filled)))
+                reasons.append(own)
             self.seconds["probes"] += time.perf_counter() - start
         columns = (column for index in sorted(found) for column in found[index])
-        return table.with_columns(*columns, reason=pl.Series(reasons, dtype=pl.String))
+        said = [
+            "; ".join(dict.fromkeys(filter(None, row))) or None
+            for row in zip(*reasons, strict=True)
+        ]
+        return table.with_columns(*columns, reason=pl.Series(said, dtype=pl.String))
+
+    def _by_obstacles(
+        self, members: list[int], model: "LanguageModel | None", texts: list[str]
+    ) -> dict[tuple[str | None, ...], list[int]]:
+        """The probes that are stopped by the same rows, which can share a pass over the others."""
+        known: dict[object, tuple[str | None, ...]] = {}
+        found: dict[tuple[str | None, ...], list[int]] = {}
+        for index in members:
+            probe, asks = self.fitted[index], bool(self.agreement)
+            reads = (
+                index
+                if asks or probe.reads.within == "prompt"
+                else (probe.reads, probe.about.get("conversations"))
+            )
+            if reads not in known:
+                known[reads] = tuple(probe.obstacle(model, text, asks) for text in texts)
+            found.setdefault(known[reads], []).append(index)
+        return found
 
     def _asked(self, table: pl.DataFrame, chosen: Callable[[int], pl.Expr]) -> pl.DataFrame:
         """The table, with the model's own answers in each probe's chosen rows."""
@@ -184,35 +212,39 @@ class Labeller:
                     table = table.with_columns(self._columns(index, probs, by))
         return table
 
+    def _draw(self, parts: list[Path], name: str) -> tuple[pl.Expr, int]:
+        """A uniform sample of the rows that this probe has answered, and their number."""
+        answered = (store.read_table(part).drop_nulls(f"{name}_by")["id"] for part in parts)
+        ids = np.concatenate([*answered])
+        size = sample_size(len(ids), self.agreement or 1)
+        return pl.col("id").is_in(np.random.default_rng(self.seed).choice(ids, size, False)), len(
+            ids
+        )
+
     def _ask_the_unsure(self, parts: list[Path], queries: dict[str, Any], total: int) -> list[Path]:
         assert self.agreement
-        usable = pl.col("reason").is_null()
-        ids = np.concatenate([store.read_table(part).filter(usable)["id"] for part in parts])
-        size = sample_size(len(ids), self.agreement)
-        is_drawn = pl.col("id").is_in(np.random.default_rng(self.seed).choice(ids, size, False))
+        drawn, sizes = zip(*(self._draw(parts, name) for name in self.names), strict=True)
         key, sampled = (self.agreement, self.risk, self.seed), []
-        with progress("sample", size) as bar:
+        with progress("sample", len(parts), "chunk") as bar:
             for index, part in enumerate(parts):
-                before = store.read_table(part).filter(is_drawn)
-                path = self._kept(
-                    f"sample-{index}", key, self._asked, before, lambda _: pl.lit(True)
-                )
+                before = store.read_table(part).filter(pl.any_horizontal(drawn))
+                path = self._kept(f"sample-{index}", key, self._asked, before, drawn.__getitem__)
                 sampled.append((before, store.read_table(path)))
-                bar.update(len(before))
+                bar.update()
         guessed, known = (pl.concat(side) for side in zip(*sampled, strict=True))
         promises: list[Promise] = []
         for index, (name, probe) in enumerate(zip(self.names, self.fitted, strict=True)):
-            is_wrong = (guessed[f"{name}_answer"] != known[f"{name}_answer"]).to_numpy()
-            margin, risk = guessed[f"margin:{index}"].to_numpy(), self.risk / len(self.names)
+            own, true = guessed.filter(drawn[index]), known.filter(drawn[index])
+            is_wrong = (own[f"{name}_answer"] != true[f"{name}_answer"]).to_numpy()
+            given = own[f"margin:{index}"].to_numpy(), is_wrong, sizes[index]
+            is_whole, risk = len(own) == sizes[index], self.risk / len(self.names)
             promises.append(
-                promise(margin, is_wrong, len(ids), self.agreement, risk)
-                if size
-                else Promise(np.inf, 1)
+                Promise(np.inf, 1) if is_whole else promise(*given, self.agreement, risk)
             )
             queries[name] |= {
-                "bound": 1.0 if size == len(ids) else promises[-1].bound,
-                "sample": size,
-                "sample_agreement": float(1 - is_wrong.mean()) if size else None,
+                "bound": promises[-1].bound,
+                "sample": len(own),
+                "sample_agreement": float(1 - is_wrong.mean()) if len(own) else None,
                 "test_agreement": probe.about.get("test_agreement"),
             }
 

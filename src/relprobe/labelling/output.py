@@ -18,7 +18,7 @@ def write_labels(
     lineage: stamps.Record | None = None,
 ) -> None:
     """A chunk at a time, as Parquet or CSV."""
-    working = pl.exclude("^margin:.*$", f"^{FIELD}.*$", "messages")
+    working = pl.exclude("^margin:.*$", f"^{FIELD}.*$", "messages", "template")
     tables = (table.select(working) for part in parts for table in store.read_chunks(part))
     if path.suffix.lower() != ".csv":
         store.write_chunks(path, tables, provenance, lineage)
@@ -36,7 +36,7 @@ def describe(summaries: Sequence[dict[str, Any]]) -> str:
     """Of a file that was labelled in one piece, or in several."""
     rows, agreement = sum(own["rows"] for own in summaries), summaries[0]["agreement"]
     spent = sum(seconds for own in summaries for seconds in own["seconds"].values())
-    lines, for_all = [f"{rows:,} rows took {spent:,.1f} s, without loading the model."], 0.0
+    lines, for_all = [f"{rows:,} rows took {spent:,.1f} s, not counting the model's loading."], 0.0
     for name in summaries[0]["queries"]:
         each = [own["queries"][name] for own in summaries]
         probe, model, none = (

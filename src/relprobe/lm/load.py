@@ -203,6 +203,7 @@ class Checkpoint:
         self.folder = own
         self._options = precision, batch_tokens, device, self._adapter, weights_seed
         self.memory: dict[Any, Any] = {}
+        self.fingerprint, self.is_hooked = None, False  # as of a `Wrapped`, which can change
         self._shallow: LanguageModel | None = None
         self.tokens = load_tokens(own if any(own.glob("tokenizer*")) else self._folder)
 

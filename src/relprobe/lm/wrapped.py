@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -11,6 +12,7 @@ from relprobe.errors import InputError
 from relprobe.lm.model import LanguageModel
 from relprobe.lm.tokens import Tokens
 from relprobe.lm.widen import Widening, lacks_bfloat16
+from relprobe.stamps import digest_of
 
 _MEMORIES: WeakKeyDictionary[Any, tuple[object, dict[Any, Any]]] = WeakKeyDictionary()
 
@@ -29,6 +31,9 @@ class Wrapped:
         self.has_adapter = inner is not network or hasattr(inner, "peft_config")
         self._model: LanguageModel | None = None
         self._state: object = None
+        self._template = tokenizer.chat_template
+        self.fingerprint: str | None = None
+        """Of the model as it was last borrowed."""
 
     @property
     def precision(self) -> str:
@@ -38,16 +43,30 @@ class Wrapped:
 
     @property
     def differs_from_its_files(self) -> bool:
-        """Whether saving and loading it would lose something: its float16, or hooks on it."""
-        hooks = (
-            hook
-            for m in self.network.modules()
-            for hook in (*m._forward_hooks.values(), *m._forward_pre_hooks.values())
+        """Whether saving and loading it would lose something: hooks, float16, or cast buffers."""
+        is_cast = any(
+            own.is_floating_point() and own.ndim and own.dtype != torch.float32
+            for own in self.network.buffers()
         )
-        is_hooked = any(
-            not getattr(hook, "__module__", "").startswith("transformers") for hook in hooks
+        is_usual = self.network.dtype in (torch.float32, torch.bfloat16)
+        return self.is_hooked or self._is_patched or is_cast or not is_usual
+
+    @property
+    def is_hooked(self) -> bool:
+        return bool(self._own_hooks())
+
+    def _own_hooks(self) -> list[tuple[Any, int]]:
+        """The user's own, each as its module's table of hooks and its key there."""
+        tables = (
+            t for m in self.network.modules() for t in (m._forward_hooks, m._forward_pre_hooks)
         )
-        return is_hooked or self.network.dtype not in (torch.float32, torch.bfloat16)
+        return [
+            (table, key) for table in tables for key, hook in table.items() if _is_foreign(hook)
+        ]
+
+    @property
+    def _is_patched(self) -> bool:
+        return any("forward" in vars(m) and _is_foreign(m.forward) for m in self.network.modules())
 
     @property
     def memory(self) -> dict[Any, Any]:
@@ -83,17 +102,48 @@ class Wrapped:
             yield self._current()
 
     def _current(self) -> LanguageModel:
-        fresh = LanguageModel(self.network, self.tokens, self.precision, self.batch_tokens)
+        if self._template != self.tokens.tokenizer.chat_template:
+            self.tokens, self._template = (
+                Tokens(self.tokens.tokenizer),
+                self.tokens.tokenizer.chat_template,
+            )
+        with self._watching() as returned:
+            fresh = LanguageModel(self.network, self.tokens, self.precision, self.batch_tokens)
         embedding = self.network.get_input_embeddings().weight
+        total = 0 if embedding.is_meta else float(embedding.sum(dtype=torch.float32))
+        self.fingerprint = digest_of([fresh.witness.flatten().tolist(), total, self._template])
         state = (
             [(id(p), 0 if p.is_inference() else p._version) for p in self.network.parameters()],
-            [[*m._forward_hooks, *m._forward_pre_hooks] for m in self.network.modules()],
-            fresh.witness.flatten().tolist(),
-            0 if embedding.is_meta else float(embedding.sum(dtype=torch.float32)),
-            (fresh.device, self.batch_tokens),
+            (self.fingerprint, fresh.device, self.batch_tokens),
+            # Code of the user's that changes the stream may do otherwise at any time.
+            object() if any(returned) or self._is_patched else None,
         )
         if _MEMORIES.get(self.network, [None])[0] != state:
             _MEMORIES[self.network] = state, {}
         if not self._model or self._state != state:
             self._model, self._state = fresh, state
         return self._model
+
+    @contextmanager
+    def _watching(self) -> Iterator[list[bool]]:
+        """For each call of one of the user's hooks, whether it returned a replacement."""
+        returned: list[bool] = []
+
+        def watched(hook: Any, *given: Any) -> Any:
+            returned.append((found := hook(*given)) is not None)
+            return found
+
+        def put_back(table: Any, key: int, hook: Any) -> None:
+            if key in table:  # A hook may remove itself.
+                table[key] = hook
+
+        with ExitStack() as stack:
+            for table, key in self._own_hooks():
+                stack.callback(put_back, table, key, table[key])
+                table[key] = partial(watched, table[key])
+            yield returned
+
+
+def _is_foreign(code: Any) -> bool:
+    home = getattr(getattr(code, "func", code), "__module__", None) or ""
+    return not home.startswith(("transformers.", "accelerate.", "peft.", "torch.", "bitsandbytes."))

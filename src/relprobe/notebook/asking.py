@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from relprobe import trying
+from relprobe import inputs, trying
 from relprobe.config import Paraphrase, validated
 from relprobe.errors import InputError, located
 from relprobe.notebook.setting import rows_of, source_of, wording_of
@@ -49,7 +49,7 @@ def ask(
         pl.col("label").replace("", None)
     )
     named = dict(wordings) if isinstance(wordings, Mapping) else {}
-    listed = [*([] if named else wordings)]
+    listed = [] if named else inputs.listed("wordings", wordings)
     for key, given in {"prompt": prompt, "template": template}.items():
         listed += [
             {key: own}
@@ -71,15 +71,13 @@ def try_all(model: Any, table: pl.DataFrame, asked: Mapping[str, Paraphrase], ro
     table = table.filter(pl.col("text") != "")
     if table.is_empty() or not isinstance(rows, int) or rows < 1:
         raise InputError("Give at least one text that is not empty, and `rows` of 1 or more.")
-    source, found = source_of(model)[0], Tries()
-    prompters = {}
-    for name, paraphrase in asked.items():
-        with located(name):
-            if paraphrase.source == "labels":
-                raise InputError("`from: labels` has no wording to try.")
-            prompters[name] = trying.prompter_for(source.tokens, paraphrase, table, "labels")
-    with source.use() as loaded:
-        for name, prompter in prompters.items():
+    found = Tries()
+    with source_of(model)[0].use() as loaded:
+        for name, paraphrase in asked.items():
+            with located(name):
+                if paraphrase.source == "labels":
+                    raise InputError("`from: labels` has no wording to try.")
+                prompter = trying.prompter_for(loaded.tokens, paraphrase, table, "labels")
             shown = [example.context for example in prompter.paraphrase.examples]
             sample = trying.sample_of(table.filter(~pl.col("text").is_in(shown)), rows)
             found.append(SimpleNamespace(name=name, **trying.try_wording(loaded, prompter, sample)))

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from relprobe import stamps
+from relprobe import inputs, stamps
 from relprobe.arrays import Array
 from relprobe.cells import Cell, middle_layer
-from relprobe.config import Intervention, Method, load_config
+from relprobe.config import Intervention, Method, Representation, load_config
 from relprobe.context import FIELD, contexts_of, fields_of
 from relprobe.contexts.split import split
 from relprobe.contexts.texts import texts_from
@@ -21,18 +21,21 @@ from relprobe.interventions._trial import Trial
 from relprobe.lm.activations import representations, tokens_read
 from relprobe.lm.answers import answers as ask_model
 from relprobe.lm.jacobians import sampled_expansion
-from relprobe.lm.model import LanguageModel
+from relprobe.lm.model import OTHER_SHAPE, LanguageModel
+from relprobe.lm.prompt import Prompter
 from relprobe.lm.readout import head_for
 from relprobe.notebook.result import QUESTION, STUDY, Result
 from relprobe.notebook.setting import Source, rows_of, source_of, wording_of
 from relprobe.plan.catalogue import check_methods
 from relprobe.plan.grid import Grid
 from relprobe.progress import progress
+from relprobe.rehearsal import Check
 from relprobe.rows import Rows, described_labels, given_answers
 from relprobe.spans import check_spans
 from relprobe.trying import prompter_for
 from relprobe.verdicts.crossfit import cross_fit
 
+_COMPARED_ROWS = 4
 _REMEMBERED = 4  # sets of representations for each model
 
 
@@ -61,9 +64,8 @@ def probe(
     """
     read = rows_of(texts, labels, groups, fields, strip)
     wording = wording_of({"prompt": prompt, "cue": cue, "answers": answers} | paraphrase)
-    study = {"layers": layers.tolist() if hasattr(layers, "tolist") else layers, "folds": folds}
-    study["layers"] = list(layers) if isinstance(layers, range | tuple) else study["layers"]
-    config = _config(read, strip, wording, study, methods, reads) | {"seed": seed}
+    study = {"layers": layers, "folds": folds}
+    config = inputs.plain(_config(read, strip, wording, study, methods, reads) | {"seed": seed})
     load_config((), config | {"models": {QUESTION.model: {"source": "."}}}, check_methods)
     source, entry = source_of(model)
     with source.use() as loaded:
@@ -138,7 +140,7 @@ class _Session:
                 "spliced_rows": sum(map(self.prompter.is_spliced, self.texts))
             }
         self.asked, self.answered = asked, answered
-        self.rows = Rows.as_asked(self.table, asked, *answered, paraphrase.ordered)
+        self.rows = Rows.as_asked(self.table, asked, *answered, paraphrase)
         self.fitted: dict[Cell, FittedCell] = {}
         self._jacobians: dict[Any, dict[str, Array]] = {}
         self._layer = lru_cache(1)(self._read_layer)
@@ -158,7 +160,8 @@ class _Session:
             prompter = self.prompter if reads.within == "prompt" else None
             tokens = [tokens_read(self.model, prompter, text) for text in self.texts]
             spans = [fields_of(text).get(reads.span or "") for text in self.texts]
-            if (key := (stamps.digest_of([tokens, spans]), reads)) not in memory:
+            key = stamps.digest_of([tokens, spans]), reads
+            if key not in memory or not self._still_gives(memory[key], reads, prompter):
                 chunks = representations(
                     self.model, self.texts, layers, prompter, None, name, reads
                 )
@@ -167,6 +170,18 @@ class _Session:
         for key in list(memory)[:-_REMEMBERED]:
             del memory[key]
         return found
+
+    def _still_gives(
+        self, vectors: Array, reads: Representation, prompter: Prompter | None
+    ) -> bool:
+        """A hook of the user's may change the stream in place, so a few rows are compared."""
+        if not self.source.is_hooked:
+            return True
+        by_length = np.argsort([*map(len, self.texts)])
+        rows = by_length[np.linspace(0, len(by_length) - 1, _COMPARED_ROWS).astype(int)]
+        texts, layers = [self.texts[row] for row in rows], [self.model.depth]
+        fresh = np.concatenate([*representations(self.model, texts, layers, prompter, reads=reads)])
+        return Check.of(fresh, vectors[rows, -1:], 0).error < OTHER_SHAPE[self.model.precision]
 
     def _features(self, method: Method, layer: int) -> Layer:
         return self._layer(self.grid.reads(QUESTION, method), layer)
@@ -231,14 +246,22 @@ class _Session:
                 if c.method == study.probe
             }
             judged = self.grid.methods[study.probe]
-            features = partial(self._features, judged)
+            features, named = (
+                partial(self._features, judged),
+                self.grid.dataset(QUESTION.dataset).named,
+            )
+            in_prompt = self.grid.representation(judged.reads).within == "prompt"
+            fields = self.grid.paraphrase(QUESTION).names(named) if in_prompt else []
             crossed = cross_fit(
-                self.rows, judged, features, list(known), study.folds, self.seed, known
+                self.rows, judged, features, list(known), study.folds, self.seed, known, fields
             )
             bar.update()
         for warning in self.warnings:
             warnings.warn(warning, stacklevel=3)
-        asked = self.asked | {"model": self.model.describe()}
+        asked = self.asked | {
+            "model": self.model.describe(),
+            "fingerprint": self.source.fingerprint,
+        }
         return Result(
             self.config,
             self.source,

@@ -150,7 +150,9 @@ class Result:
                 "`probe` its folder."
             )
         with source.use() as model:
-            if source.memory is not self._state:
+            is_other = isinstance(source, Wrapped) and source.differs_from_its_files
+            is_same = source.fingerprint == self._asked["fingerprint"]
+            if not is_other and not (is_same and source.memory is self._state):
                 raise InputError(
                     "The model has changed since this result was made. Call `probe` again."
                 )
@@ -163,7 +165,7 @@ class Result:
             if isinstance(source, Wrapped):
                 source.network.save_pretrained(folder / "weights")
                 source.tokens.tokenizer.save_pretrained(folder / "weights")
-            if isinstance(source, Wrapped) and source.differs_from_its_files:
+            if is_other:
                 return  # The workflow's model will be another, so it computes all anew.
             with chdir(folder):
                 self._write_results(model)
@@ -188,11 +190,12 @@ class Result:
         if not contexts.table().equals(self._rows.whole_table):
             return  # The file reads back otherwise, so the workflow computes all anew.
         answers = Answers.planned(grid, QUESTION, 0)
-        answers.write(*self._answered, self._asked, model)
+        asked = {key: value for key, value in self._asked.items() if key != "fingerprint"}
+        answers.write(*self._answered, asked, model)
         vouch(answers)
         for name, vectors in self._vectors.items():
-            asked = QUESTION[2:] if grid.representation(name).within == "prompt" else ()
-            (stage,) = StoredActivations.planned(grid, *QUESTION[:2], name, *asked).parts
+            names = QUESTION[2:] if grid.representation(name).within == "prompt" else ()
+            (stage,) = StoredActivations.planned(grid, *QUESTION[:2], name, *names).parts
             stage.write([vectors], model, [])
             vouch(stage)
         for cell, fitted in self._fitted.items():

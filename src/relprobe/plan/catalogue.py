@@ -86,7 +86,7 @@ def check_paraphrase(paraphrase: Paraphrase, dataset: Dataset, name: str) -> Non
         raise InputError(f"{key} needs a `label` column, and datasets.{name} names none.")
     if dataset.messages and (paraphrase.examples or paraphrase.shots):
         raise InputError(f"worked examples cannot precede the conversations of `{name}`.")
-    used = [field for field in dataset.named if f"{{{field}}}" in paraphrase.wording]
+    used = paraphrase.names(dataset.named)
     for example in paraphrase.examples:
         if lacking := [field for field in used if field not in example.fields]:
             raise InputError(f"give each example a value for `{lacking[0]}`, under `fields`.")

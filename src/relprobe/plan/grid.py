@@ -181,7 +181,11 @@ class Grid:
             layers = {
                 method: study.method_layers.get(method, study.layers) for method in self.methods
             }
-            selected = [cell for method in study.methods for cell in cells(method, layers[method])]
+            # A probe that is named for the verdicts belongs in the tables too.
+            named = dict.fromkeys(
+                [*study.methods, *([study.probe] if study.probe != "klrp" else [])]
+            )
+            selected = [cell for method in named for cell in cells(method, layers[method])]
             judged = self._judged(study.probe, questions)
             controls = [cell for method in judged for cell in cells(method, layers[study.probe])]
         if not selected:

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import polars as pl
 
 from relprobe import metrics
+from relprobe.arrays import Array
 from relprobe.cells import Cell, Question, middle_layer
 from relprobe.report.results import Results, frame
 from relprobe.scores import probe_statistics
@@ -40,21 +42,28 @@ def _pairs(results: Results, question: Question) -> Iterator[tuple[str, str, Cel
 
 
 def claims(results: Results) -> pl.DataFrame:
-    def statistic(cell: Cell, metric: str) -> metrics.Statistic:
+    def statistic(cell: Cell, metric: str, ids: Array) -> metrics.Statistic:
         rows = results.rows(cell.question)
-        found = probe_statistics(rows.test, results.predictions(cell), rows.log_constant)[metric]
-        assert found
-        return found
+        own = np.isin(rows.test.ids, ids)
+        found = probe_statistics(rows.test[own], results.predictions(cell)[own], rows.log_constant)
+        chosen = found[metric]
+        assert chosen
+        return chosen
 
     records, built = [], set(results.cells)
     for question in results.questions:
         for claim, metric, first, second in _pairs(results, question):
             if {first, second} <= built:
-                paired = metrics.difference(statistic(first, metric), statistic(second, metric))
+                # Two paraphrases differ in their test rows where one has worked examples.
+                test, other = (results.rows(cell.question).test for cell in (first, second))
+                test = test[np.isin(test.ids, other.ids)]
+                paired = metrics.difference(
+                    *(statistic(c, metric, test.ids) for c in (first, second))
+                )
                 records.append(
                     question._asdict()
                     | {"claim": claim, "metric": metric}
-                    | metrics.estimates({"difference": paired}, results.rows(question).test.groups)
+                    | metrics.estimates({"difference": paired}, test.groups)
                     | {
                         "converged": all(
                             results.read(c.target).get("converged", True) for c in (first, second)

@@ -112,7 +112,7 @@ class Results:
 
     @cached_property
     def judged(self) -> store.Record:
-        """The `verdicts`, as they were before a CSV made text of them, and their `warnings`."""
+        """The `verdicts`, as they were before a CSV made text of them."""
         return store.read_provenance(self.input(self.path(cells.CONTROL_METRICS)))
 
     @cached_property

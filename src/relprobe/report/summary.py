@@ -1,6 +1,6 @@
 """The last lines of a run: what was found, and where to look."""
 
-import polars as pl
+from typing import Any
 
 from relprobe import cells
 from relprobe.errors import listing
@@ -9,6 +9,7 @@ from relprobe.report.results import Results
 from relprobe.scores import mass_warning
 
 _MOST_REVERSED = 6
+_FEW_ROWS = 10
 
 
 def cautions(results: Results) -> list[str]:
@@ -17,7 +18,9 @@ def cautions(results: Results) -> list[str]:
         for dataset in results.datasets
         for warning in results.census(dataset)["warnings"]
     ]
-    lines += results.judged["warnings"]
+    for cell in {cell[:2]: cell for cell in (*results.cells, *results.controls)}.values():
+        found = results.read(cell.target)["provenance"].get("span_warnings", [])
+        lines += [f"{cell.question.dataset}: {warning}" for warning in found]
     lines += [f"`{method}` can run on none of this study's questions." for method in results.idle]
     if stopped := results.all_metrics.filter(converged=False)["target"].to_list():
         lines.append(f"These fits stopped before they converged: {listing(stopped)}.")
@@ -28,25 +31,34 @@ def cautions(results: Results) -> list[str]:
 
 
 def reversals(results: Results) -> list[str]:
-    """Probes that rank another data set's or paraphrase's rows clearly the wrong way round."""
-    rows, lines = results.transfer_at_verdicts(), []
-    for row in rows.filter(
-        (pl.col("auroc_llm_high") < 0.5) | (pl.col("auroc_gt_high") < 0.5)
-    ).to_dicts():
+    """Probes that rank their own rows clearly well, and another question's clearly in reverse.
+
+    A study has many pairs, so each interval is taken half as wide again.
+    """
+    rows, lines, names = results.transfer_at_verdicts(), [], cells.Question._fields[1:]
+    pairs = zip(results.questions, results.judged["verdicts"], strict=True)
+    idle = {q for q, own in pairs if own["verdict"] in ("unanswered", "collapsed")}
+
+    def clear(row: dict[str, Any], metric: str, end: str) -> float:
+        if row[metric] is None or row["n_test"] < _FEW_ROWS:
+            return 0.5
+        return float(row[metric] + 1.5 * (row[metric + end] - row[metric]))
+
+    for row in rows.to_dicts():
         source, target = (
-            "/".join(row[side + key] for key in cells.Question._fields[1:])
-            for side in ("source_", "")
+            (row["model"], *(row[side + key] for key in names)) for side in ("source_", "")
         )
-        own = rows.filter(
-            probe=row["probe"], **{k: row[f"source_{k}"] for k in cells.Question._fields[1:]}
-        )
+        (own,) = rows.filter(
+            probe=row["probe"], **dict(zip(names, source[1:], strict=True))
+        ).to_dicts()
         for metric, against in (("auroc_llm", "the answers"), ("auroc_gt", "the labels")):
-            if (row[f"{metric}_high"] or 0) < 0.5 < (own[metric][0] or 0) and row[
-                metric
-            ] is not None:
+            is_void = metric == "auroc_llm" and {source, target} & idle
+            if not is_void and clear(row, metric, "_high") < 0.5 < clear(own, metric, "_low"):
                 lines.append(
-                    f"`{row['method']}` of {row['model']}/{source} is reversed on {target}: its "
-                    f"AUROC against {against} falls from {own[metric][0]:.2f} to {row[metric]:.2f}."
+                    f"`{row['method']}` of {'/'.join(source)} is reversed on "
+                    f"{'/'.join(target[1:])}: "
+                    f"its AUROC against {against} falls from {own[metric]:.2f} to "
+                    f"{row[metric]:.2f}."
                 )
                 break
     return lines

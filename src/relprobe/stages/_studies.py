@@ -41,7 +41,10 @@ class Outline(Spec):
             cells=selected,
             controls=controls,
             probe=entry.probe,
-            methods={name: grid.methods[name] for name in entry.methods},
+            methods={
+                name: grid.methods[name]
+                for name in (*entry.methods, *dict.fromkeys(c.method for c in selected))
+            },
             credits={name: grid.dataset(name).credit for name in entry.pairs},
             texts=[Texts.planned(grid, name) for name in entry.pairs],
             stored=[StoredRows.planned(grid, question) for question in questions],

@@ -61,15 +61,18 @@ class Evidence(Stage):
                 self.folds,
                 self.stored.contexts.seed,
                 known,
+                self._fields_in_sight(),
             )
-        warnings = stamps.read_stamp(self.activations.parts[0].target)["provenance"].get("warnings")
-        made = self.stored.answers.provenance | {"span_warnings": warnings or []}
-        store.write_arrays(self.target, found, made, self.lineage)
+        store.write_arrays(self.target, found, self.stored.answers.provenance, self.lineage)
 
-    def read(self) -> tuple[dict[str, Array], stamps.Record]:
+    def _fields_in_sight(self) -> list[str]:
+        wording = self.activations.parts[0].wording
+        return wording.paraphrase.names(self.stored.contexts.texts.entry.named) if wording else []
+
+    def read(self) -> dict[str, Array]:
         from relprobe import store
 
-        return store.read_arrays(self.target)
+        return store.read_arrays(self.target)[0]
 
     def batch(self, cores: int | None) -> tuple[str, str] | None:
         return ("sum_up", f"{self.study}.{self.number % cores + 1}-of-{cores}") if cores else None

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import field
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from typing import TYPE_CHECKING, Self
 
@@ -251,6 +251,14 @@ class StoredActivations(Spec):
         name = grid.reads(question, method)
         asked = question[2:] if grid.representation(name).within == "prompt" else ()
         return cls.planned(grid, *question[:2], name, *asked)
+
+    @cached_property
+    def described(self) -> Record:
+        made = stamps.read_stamp(self.parts[0].target)["provenance"]
+        return {
+            "reads": self.parts[0].reads.model_dump(),
+            "span_warnings": made.get("warnings", []),
+        }
 
     def read(self, layer: int, ids: Array) -> Array:
         from relprobe import store

@@ -117,7 +117,10 @@ class StoredAnswers(Spec):
 
         answers = pl.concat(store.read_table(part.target) for part in self.parts)
         probs, mass = answers[:, 1:-1].to_numpy(order="c"), answers["label_mass"].to_numpy()
-        return Rows.as_asked(contexts, self.provenance, probs, mass, self.ordered)
+        wording = self.parts[0].wording
+        paraphrase = wording.paraphrase.model_copy(update={"ordered": self.ordered})
+        with located(str(wording.question)):
+            return Rows.as_asked(contexts, self.provenance, probs, mass, paraphrase)
 
 
 class StoredRows(Spec):

@@ -149,7 +149,7 @@ class ProbeCell(CellStage):
 
         if not fitted.values.get("converged", True):
             log.warning("%s did not converge.", self.target)
-        reads = {"reads": self.activations.parts[0].reads.model_dump()} if self.activations else {}
+        reads = self.activations.described if self.activations else {}
         made = self.provenance() | reads | {"test_agreement": fitted.agreement}
         outcome = {"test_ids": self.stored.rows.test.ids, "test_log_probs": fitted.test_log_probs}
         store.write_arrays(self.paths[1], fitted.weights | outcome, made, self.lineage)

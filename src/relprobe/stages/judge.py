@@ -1,11 +1,12 @@
 """A verdict for each question of a study, and the lines that sum the study up."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 from relprobe import cells, stamps
 from relprobe.plan.grid import Grid
-from relprobe.stages._studies import ControlCells, Outline, StudyStage
+from relprobe.stages import Spec
+from relprobe.stages._studies import ControlCells, Outline, SelectedCells, StudyStage
 from relprobe.stages.cross_fit import Evidence
 from relprobe.stages.gather_metrics import Metrics
 from relprobe.stages.transfer_probes import Transfer
@@ -34,10 +35,10 @@ class Verdicts(StudyStage):
         from relprobe.verdicts import Predictions, verdict
         from relprobe.verdicts.findings import learning_curve
 
-        results, records, curves, warnings = self.results(), [], [], []
+        results, records, curves = self.results(), [], []
         results.control_metrics = results.gather(results.controls)
         for question, evidence in zip(results.questions, self.evidence, strict=True):
-            best, rows, (crossed, made) = (
+            best, rows, crossed = (
                 results.best(question),
                 results.rows(question),
                 evidence.read(),
@@ -58,8 +59,7 @@ class Verdicts(StudyStage):
             )
             tested = rows.all[rows.places(crossed["ids"])]
             curves += [names | point for point in learning_curve(tested, crossed)]
-            warnings += [f"{question.dataset}: {warning}" for warning in made["span_warnings"]]
-        made = self.provenance() | {"verdicts": records, "warnings": warnings}
+        made = self.provenance() | {"verdicts": records}
         stamps.write_text(self.target, as_csv(frame(records)))
         store.write_table(self.paths[1], results.control_metrics, made, self.lineage)
         store.write_table(self.paths[2], frame(curves), self.provenance(), self.lineage)
@@ -69,15 +69,12 @@ class Summary(StudyStage):
     rule = "write_summary"
     outputs = (cells.SUMMARY,)
 
-    reads: tuple[Metrics, Verdicts, Transfer]
+    reads: Sequence[Spec]
 
     @classmethod
     def planned(cls, grid: Grid, study: str) -> Self:
-        reads = (
-            Metrics.planned(grid, study),
-            Verdicts.planned(grid, study),
-            Transfer.planned(grid, study),
-        )
+        kinds: Sequence[Any] = Metrics, Verdicts, Transfer, SelectedCells, ControlCells
+        reads = [kind.planned(grid, study) for kind in kinds]
         return cls(study=study, outline=Outline.planned(grid, study), reads=reads)
 
     def run(self) -> None:

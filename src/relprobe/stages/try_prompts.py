@@ -1,12 +1,13 @@
 """The preflight: a rehearsal of a study on a few training rows, and what the whole will cost."""
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
 from relprobe import cells, stamps
 from relprobe.cells import Question, middle_layer
-from relprobe.config import Method
+from relprobe.config import Method, Representation
 from relprobe.errors import InputError
 from relprobe.plan import costs
 from relprobe.plan.grid import Grid
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     import polars as pl
 
     from relprobe.rehearsal import Check
+
+log = logging.getLogger(__name__)
 
 _PASSES_OF_AN_INTERVENTION = 4  # over all rows; steering at four strengths takes about so many
 _EVIDENCE_FITS = 12
@@ -39,8 +42,8 @@ class Preflight(ModelStage):
     methods: dict[str, Method]
     counts: dict[Question, dict[str, int]]
     """The number of each method's cells."""
-    stores: dict[str, int]
-    """The number of each data set's representations."""
+    stores: dict[str, dict[str, Representation]]
+    """Each data set's representations."""
     devices: tuple[str, str]
     """Of the model, and of the fits."""
 
@@ -60,7 +63,10 @@ class Preflight(ModelStage):
             contexts={name: Contexts.planned(grid, name) for name in grid.study(study).pairs},
             methods={cell.method: grid.methods[cell.method] for cell in own},
             counts={q: dict(Counter(c.method for c in own if c.question == q)) for q in questions},
-            stores=dict(Counter(dataset for dataset, _ in sorted(stores))),
+            stores={
+                name: {r: grid.representation(r) for d, r in sorted(stores) if d == name}
+                for name in grid.study(study).pairs
+            },
             devices=(grid.config.device or "auto", grid.config.fit_device),
         )
 
@@ -83,7 +89,7 @@ class Preflight(ModelStage):
             size = (
                 times
                 * vectors.nbytes
-                * self.stores[name]
+                * len(self.stores[name])
                 / (1 if model.precision == "float32" else 2)
             )
             sizes[name] = {"seconds": times * seconds, "bytes": size}
@@ -123,6 +129,7 @@ class Preflight(ModelStage):
             "fit_seconds": costs.fit_seconds(passes, len(table), model.width, k),
             "bytes": 4 * k * (len(table) + sum(counts.values()) * (model.width + len(table) // 2)),
         }
+        self._check_rows(wording, table)
         if wording.paraphrase.source == "labels":
             return costing
         prompter, sample = wording.prompter(self.network, table), trying.sample_of(table)
@@ -147,6 +154,32 @@ class Preflight(ModelStage):
             edits = sum(counts.values()) - sum(n for _, n in fits)
             seconds += one_pass * _PASSES_OF_AN_INTERVENTION * edits
         return found | costing | {"seconds": seconds}
+
+    def _check_rows(self, wording: Wording, table: "pl.DataFrame") -> None:
+        """What needs no weights is checked on all rows."""
+        from relprobe.context import contexts_of
+        from relprobe.rows import answers_for
+        from relprobe.spans import check_spans
+
+        dataset, paraphrase, texts = (
+            wording.question.dataset,
+            wording.paraphrase,
+            contexts_of(table),
+        )
+        warnings = self.contexts[dataset].texts.undeclared(
+            paraphrase.wording, "/".join(wording.question[2:])
+        )
+        for reads in self.stores[dataset].values():
+            warnings += [f"{dataset}: {warning}" for warning in check_spans(texts, reads)]
+        for warning in warnings:
+            log.warning(warning)
+        answers_for(paraphrase, table, dataset)
+        if (
+            paraphrase.source == "model"
+            and (prompter := wording.prompter(self.network, table)).answers_vary
+        ):
+            for text in texts:
+                prompter.answers_of(text)
 
     def cost(self) -> Cost:
         width = self.network.shape.width

@@ -8,16 +8,19 @@ from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
+import polars as pl
 
 from relprobe import probes
 from relprobe.arrays import Array, log_softmax
 from relprobe.config import Method
+from relprobe.context import FIELD
 from relprobe.contexts.split import folds as split_into_folds
 from relprobe.fitting import Features, Layer, training_of
 from relprobe.metrics import kl_rows, log_mean
 from relprobe.probes import Training, kernel, klrp, lexical, random
 from relprobe.probes._calibration import calibrate
 from relprobe.rows import Rows
+from relprobe.scores import AnsweredRows
 from relprobe.verdicts.planting import linear_targets
 
 FOLDS = 5
@@ -28,7 +31,7 @@ _KLRP = klrp.Settings(kind="klrp")
 _STACKS = {
     "words": ("lexical", "probe"),
     "label": ("label", "probe"),
-    "linear": ("probe", "kernel"),
+    "linear": ("linear", "kernel"),
 }
 
 Evidence = dict[str, Array]
@@ -52,8 +55,12 @@ def cross_fit(
     folds: int | None = None,
     seed: int = 0,
     known: Mapping[int, float] | None = None,
+    fields: Sequence[str] = (),
 ) -> Evidence:
-    """`known` holds each layer's `validation_kl` from the cells, whose split may be a fold."""
+    """`known` holds each layer's `validation_kl` from the cells, whose split may be a fold.
+
+    `fields` are those that the probe sees beside the text, and so the n-grams must see too.
+    """
     parts, kind = splits(rows, folds, seed), probes.kind(settings.kind)
     layer_at = lru_cache(1)(lambda layer: Layer(features(layer), rows.all.ids))
 
@@ -67,7 +74,7 @@ def cross_fit(
     chosen = np.array(layers)[np.argmin(losses, axis=0)]
     draws = -(-_PLANTED_TARGETS // len(parts))
     found = [
-        held_out(part, settings, layer_at(int(layer)), seed, draws)
+        held_out(part, settings, layer_at(int(layer)), seed, draws, fields)
         for part, layer in zip(parts, chosen, strict=True)
     ]
     joined = {name: np.concatenate([own[name] for own in found]) for name in found[0]}
@@ -75,13 +82,15 @@ def cross_fit(
     fold = np.repeat(np.arange(len(parts)), [len(part.test) for part in parts])
     if len(parts) == 1:
         fold = np.unique(tested.groups, return_inverse=True)[1] % FOLDS
-    return summed_up(joined, tested.probs, fold) | {
+    return summed_up(joined, tested, fold) | {
         "layers": chosen,
         "learning_rows": joined["learning_rows"].reshape(len(parts), -1).mean(axis=0),
     }
 
 
-def held_out(rows: Rows, settings: Method, layer: Layer, seed: int, draws: int) -> Evidence:
+def held_out(
+    rows: Rows, settings: Method, layer: Layer, seed: int, draws: int, fields: Sequence[str] = ()
+) -> Evidence:
     """One fold's predictions, as `log_*`, and losses for its test rows."""
     training, test, converged = training_of(rows, layer, seed), rows.test, []
     unseen = layer(test.ids)
@@ -91,10 +100,18 @@ def held_out(rows: Rows, settings: Method, layer: Layer, seed: int, draws: int) 
         converged.append(fit.notes.get("converged", True))
         return probes.kind(own.kind).predict(fit.weights, inputs)
 
-    words = training_of(rows, None, seed), rows.texts(test)
+    def spelled(ids: Array) -> Array:
+        joined = pl.concat_str(
+            "text", *(pl.selectors.by_name(FIELD + name) for name in fields), separator="\n"
+        )
+        return rows.table[rows.places(ids)].select(joined).to_series().to_numpy()
+
+    words = training_of(rows, spelled, seed), spelled(test.ids)
     found = {
         "ids": test.ids,
-        "log_probe": predicted(settings),
+        "log_probe": (judged := predicted(settings)),
+        # The kernel is fitted by KL, so only beside such a linear fit is its gain non-linearity's.
+        "log_linear": judged if settings.kind == "klrp" else predicted(_KLRP),
         "log_random": predicted(random.Settings(kind="random")),
         "log_kernel": predicted(kernel.Settings(kind="kernel")),
         "log_lexical": predicted(lexical.Settings(kind="lexical"), *words),
@@ -134,15 +151,17 @@ def _part_of(training: Training, share: float, rng: np.random.Generator) -> Trai
     return Training(next(arrays), next(arrays), next(arrays), len(fitting), training.seed)
 
 
-def summed_up(found: Evidence, probs: Array, fold: Array) -> Evidence:
+def summed_up(found: Evidence, tested: AnsweredRows, fold: Array) -> Evidence:
     """Predictions become losses, alone and stacked. Each fold's stack is fitted on the others."""
     logs = {name[4:]: values for name, values in found.items() if name.startswith("log_")}
-    base = logs["constant"]
+    base, probs = logs["constant"], tested.probs
 
     def stacked(*names: str) -> Array:
         logits, losses = np.array([logs[name] - base for name in names]), np.empty(len(probs))
+        counts = (tested.labels >= 0) | ("label" not in names)
         for own in (fold == index for index in np.unique(fold)):
-            scales, _ = calibrate(logits[:, ~own], probs[~own], base[~own])
+            others = ~own & counts if (~own & counts).any() else ~own
+            scales, _ = calibrate(logits[:, others], probs[others], base[others])
             mixed = np.tensordot(scales, logits[:, own], 1) + base[own]
             losses[own] = kl_rows(probs[own], log_softmax(mixed))
         return losses

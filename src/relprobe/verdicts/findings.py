@@ -33,9 +33,13 @@ def findings(test: AnsweredRows, evidence: dict[str, Array], questions: int = 1)
     def explained(name: str, constant: str = "constant") -> metrics.Statistic:
         return metrics.explained(evidence[f"kl_{name}"], evidence[f"kl_{constant}"])
 
-    def gain(name: str) -> Interval | None:
-        means = (metrics.mean(evidence[f"kl_{own}"]) for own in (f"gain_{name}", "constant"))
-        return interval(metrics.quotient(*means))
+    def share(values: Array, among: Array | None = None) -> Interval | None:
+        """Of the constant's KL."""
+        return interval(
+            metrics.quotient(
+                *(metrics.mean(own, among) for own in (values, evidence["kl_constant"]))
+            )
+        )
 
     def f1(name: str) -> metrics.Statistic:
         return metrics.macro_f1(test.likeliest, evidence[f"answer_{name}"])
@@ -47,6 +51,7 @@ def findings(test: AnsweredRows, evidence: dict[str, Array], questions: int = 1)
     )
     gains = [interval(metrics.difference(f1("probe"), null)) for null in nulls]
     planted = explained("planted", "planted_constant")
+    labelled = test.labels >= 0
     # Where the labels are the targets, nothing can be left beyond them.
     has_labels = (test.labels >= 0).any() and not (
         test.probs[range(len(test)), test.labels] == 1
@@ -56,14 +61,16 @@ def findings(test: AnsweredRows, evidence: dict[str, Array], questions: int = 1)
         "explained": interval(explained("probe")),
         "planted_explained": interval(planted),
         "words_explained": interval(explained("lexical")),
-        "label_explained": interval(explained("label")) if has_labels else None,
+        "label_explained": share(evidence["kl_constant"] - evidence["kl_label"], labelled)
+        if has_labels
+        else None,
     }
     decided = {
         "reads_answer": _with_rare_answers(np.min([own for own in gains if own], axis=0), test),
         "reads_distribution": interval(metrics.quotient(explained("probe"), planted)),
-        "beyond_words": gain("words"),
-        "beyond_label": gain("label") if has_labels else None,
-        "linear_enough": gain("linear"),
+        "beyond_words": share(evidence["kl_gain_words"]),
+        "beyond_label": share(evidence["kl_gain_label"], labelled) if has_labels else None,
+        "linear_enough": share(evidence["kl_gain_linear"]),
     }
     found: dict[str, Any] = {}
     for name, own in decided.items():

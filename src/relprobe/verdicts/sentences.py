@@ -51,7 +51,10 @@ def sentence(found: dict[str, Any]) -> str:
         if found[name] == "undecided":
             needed = found[f"{name}_rows_needed"]
             how = "over" if needed and needed > 90 * found["n_tested"] else "about"
-            clause += " is undecided" + (f" ({how} {needed:,} rows would tell)." if needed else ".")
+            rows = "rows" if found["folds"] > 1 else "test rows"
+            clause += " is undecided" + (
+                f" ({how} {needed:,} {rows} would tell)." if needed else "."
+            )
         clauses.append(clause)
     if not found["converged"]:
         clauses.append("Some of these fits did not converge.")
