@@ -23,13 +23,14 @@ import sys, numpy, transformers
 from linear_relational import Prompt
 from linear_relational.training.train_lre import train_lre
 
-network = transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1], attn_implementation="eager")
+kind = transformers.AutoModelForCausalLM
+network = kind.from_pretrained(sys.argv[1], attn_implementation="eager").eval()
 tokenizer = transformers.AutoTokenizer.from_pretrained(sys.argv[1])
 prompts = [
     Prompt(f"Rome is in Italy\\n{city} is in", country, city)
     for city, country in (("Lyon", "France"), ("Bad Homburg", "Germany"))
 ]
-found = train_lre(network.eval(), tokenizer, "transformer.h.{num}", "r", 7, -1, prompts, "first_token")
+found = train_lre(network, tokenizer, "transformer.h.{num}", "r", 7, -1, prompts, "first_token")
 numpy.savez(sys.argv[2], weight=found.weight, bias=found.bias)
 """
 

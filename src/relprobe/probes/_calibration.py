@@ -5,8 +5,10 @@ import numpy as np
 from relprobe.arrays import Array, log_softmax
 
 
-def calibrate(logits: Array, probs: Array, base: Array | None = None) -> tuple[Array, Array]:
-    """Scales, none negative, and a bias for  softmax(Σ scale · logits + bias).
+def calibrate(
+    logits: Array, probs: Array, base: Array | None = None, most: float = np.inf
+) -> tuple[Array, Array]:
+    """Scales from 0 to `most`, and a bias for  softmax(Σ scale · logits + bias).
 
     `logits` is sources × rows × answers. A given `base` takes the place of the bias.
     """
@@ -26,7 +28,8 @@ def calibrate(logits: Array, probs: Array, base: Array | None = None) -> tuple[A
         loss = -float((probs * log_probs).sum()) / len(probs) + 1e-6 * float(values @ values)
         return loss, slopes + 2e-6 * values
 
-    bounds = [(0, None)] * count + [(None, None)] * free
+    bounds: list[tuple[float | None, float | None]] = [(0, most * size) for size in sizes]
+    bounds += [(None, None)] * free
     options = {"ftol": 1e-13, "gtol": 1e-9}
     found = minimize(objective, np.zeros(len(bounds)), jac=True, bounds=bounds, options=options).x
     return found[:count] / sizes, found[count:]

@@ -27,6 +27,9 @@ FOLDS = 5
 LARGE_TEST_PART = 1_000  # groups
 LEARNING_SHARES = (1 / 8, 1 / 4, 1 / 2)
 _PLANTED_TARGETS = 6  # at least, over all folds
+# Each predictor is calibrated already. Without a limit, a weight that suits the folds in which one
+# says next to nothing would blow up its mistakes in the fold where it does not.
+_MOST_WEIGHT = 1.5
 _KLRP = klrp.Settings(kind="klrp")
 _STACKS = {
     "words": ("lexical", "probe"),
@@ -161,7 +164,7 @@ def summed_up(found: Evidence, tested: AnsweredRows, fold: Array) -> Evidence:
         counts = (tested.labels >= 0) | ("label" not in names)
         for own in (fold == index for index in np.unique(fold)):
             others = ~own & counts if (~own & counts).any() else ~own
-            scales, _ = calibrate(logits[:, others], probs[others], base[others])
+            scales, _ = calibrate(logits[:, others], probs[others], base[others], _MOST_WEIGHT)
             mixed = np.tensordot(scales, logits[:, own], 1) + base[own]
             losses[own] = kl_rows(probs[own], log_softmax(mixed))
         return losses

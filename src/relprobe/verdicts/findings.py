@@ -68,9 +68,11 @@ def findings(test: AnsweredRows, evidence: dict[str, Array], questions: int = 1)
     decided = {
         "reads_answer": _with_rare_answers(np.min([own for own in gains if own], axis=0), test),
         "reads_distribution": interval(metrics.quotient(explained("probe"), planted)),
-        "beyond_words": share(evidence["kl_gain_words"]),
-        "beyond_label": share(evidence["kl_gain_label"], labelled) if has_labels else None,
-        "linear_enough": share(evidence["kl_gain_linear"]),
+        "beyond_words": _as_gain(share(evidence["kl_gain_words"])),
+        "beyond_label": _as_gain(share(evidence["kl_gain_label"], labelled))
+        if has_labels
+        else None,
+        "linear_enough": _as_gain(share(evidence["kl_gain_linear"])),
     }
     found: dict[str, Any] = {}
     for name, own in decided.items():
@@ -101,6 +103,14 @@ def learning_curve(test: AnsweredRows, evidence: dict[str, Array]) -> list[dict[
         | dict(_ends("kl_explained", interval(metrics.explained(kl, evidence["kl_constant"]))))
         for rows, kl in zip(evidence["learning_rows"], evidence["kl_learning"].T, strict=True)
     ]
+
+
+def _as_gain(found: Interval | None) -> Interval | None:
+    """A gain's variance grows with the gain, so the upper end takes the variance that is there."""
+    if not found or (reach := found.high - found.estimate) <= 0:
+        return found
+    half = reach**2 / max(found.estimate, reach) / 2
+    return found._replace(high=found.estimate + half + np.hypot(half, reach))
 
 
 def _with_rare_answers(gain: Array, test: AnsweredRows) -> Interval:
