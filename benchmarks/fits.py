@@ -162,6 +162,33 @@ def separable(bench):
     )
 
 
+def requests(bench):
+    """The methods that no other row runs, with random Jacobians and final representations."""
+    from threadpoolctl import threadpool_limits
+
+    from relprobe import fitting
+    from relprobe.contexts.split import split
+    from relprobe.head import Head
+    from relprobe.rows import Rows
+
+    layer, rng, grid = bench.layer(9_123, 2), np.random.default_rng(0), Grid(load_config())
+    features = np.concatenate([*layer.chunks()])[:, 0]
+    rows = Rows(split(layer.texts(), 0), layer.names, layer.probs["p0"], np.ones(layer.rows))
+    square = rng.standard_normal((layer.width, layer.width), np.float32) / layer.width
+    extra = Head(square[:, :2], *map(np.float32, (0, 0, 1e-6, 0))).arrays()
+    extra |= {"jacobian": square, "offset": square[0], "sample_ids": np.arange(8)}
+    extra["finals"] = features[rows.train.ids] @ square
+    for name in ("mass-mean", "labels", "kernel", "mlp", "lre", "ridge"):
+        with threadpool_limits(1):
+            start = time.process_time()
+            fitting.fit_cell(rows, grid.methods[name], features.__getitem__, extra=extra)
+        seconds = time.process_time() - start
+        expected = costs.fit_seconds(grid.methods[name].passes, layer.rows, layer.width, layer.k)
+        print(f"  {name}: {seconds:.0f} CPU-seconds, where {expected:.0f} are expected")
+        if seconds > 60 * costs.START_MINUTES + costs.MARGIN * expected:
+            sys.exit("The fit took more than it asks for.")
+
+
 def quick(bench):
     goal = ["-j4", "results/contexts/starter-reviews.parquet" if bench.toy else "quick"]
     places, times = {side: bench.place() for side in (False, True)}, {}
@@ -192,7 +219,7 @@ def planning(bench):
     print(f"  the {len(fits):,} fits of `paper` are expected to take {hours:.1f} CPU-hours")
 
 
-ROWS = {row.__name__: row for row in (svm, truth, lang, separable, quick, planning)}
+ROWS = {row.__name__: row for row in (svm, truth, lang, separable, requests, quick, planning)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -35,7 +35,7 @@ def main():
     given = parser.parse_args()
     names, stored = given.question.split("/"), Path(given.folder, "results/answers", given.question)
     asked = store.read_provenance(stored / "part-0.parquet")
-    contexts, _ = relprobe.load_activations(*names[:2], 0, given.folder)
+    contexts = store.read_table(Path(given.folder, f"results/texts/{names[1]}.parquet"))
     labels, probs = relprobe.load_answers(*names, given.folder)
     order = np.random.default_rng(0).permutation(len(contexts))
     own, other = order[: given.fitted], order[given.fitted :]

@@ -42,10 +42,9 @@ def cell(method, metric, eighths=4):
 
 IS_MAIN = pl.struct("model", "dataset").is_first_distinct()
 TABLES = {
-    "verdicts": (
+    "n-grams": (
         True,
         {
-            "verdict": verdict("verdict"),
             "layer": verdict("layer"),
             "probe explains": verdict("kl_explained"),
             "n-grams explain": verdict("lexical_kl_explained"),
@@ -85,6 +84,10 @@ TABLES = {
             "`lre` explains": cell("lre", "kl_explained"),
         },
     ),
+    "lre and adam": (
+        pl.col("paraphrase") == "plain",
+        {"`klrp-adam` less `lre`": claim("klrp-adam less lre", "f1_llm"), "β": cell("lre", "beta")},
+    ),
     "paraphrases": (
         ~IS_MAIN,
         {
@@ -112,14 +115,35 @@ def test_the_results_page_has_the_published_numbers(name):
     assert table(name) in (ROOT / "docs/results.md").read_text("utf-8")
 
 
-def test_the_readme_has_the_published_verdicts():
+def quick_table():
+    columns = {
+        "probe explains": "explained",
+        "n-grams explain": "words_explained",
+        "the label explains": "label_explained",
+    }
+    lines = [["question", "verdict", *columns], ["---"] * 5]
+    for row in pl.read_csv(FOLDER.with_name("quick") / "verdicts.csv").to_dicts():
+        shares = (f"{row[name]:z.0%}" for name in columns.values())
+        lines.append([f"{row['query']}, `{row['paraphrase']}`", f"`{row['verdict']}`", *shares])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def test_the_readme_has_the_published_verdicts_and_no_other_share():
     readme = (ROOT / "README.md").read_text("utf-8")
-    for (model,), rows in verdicts().filter(IS_MAIN).group_by("model"):
-        [line] = re.findall(rf"^\| SmolLM2-{re.escape(MODELS[model][0])} \|.*", readme, re.M)
-        for row, text in zip(rows.to_dicts(), line.split("|")[2:-1], strict=True):
-            assert text.split()[0].rstrip(":") == f"`{row['verdict']}`"
-            shares = [f"{row[name]:.0%}" for name in ("kl_explained", "lexical_kl_explained")]
-            assert re.findall(r"-?\d+%", text) == ([] if "collapsed" in text else shares)
+    assert quick_table() in readme and "%" not in readme.replace(quick_table(), "")
+
+
+def test_every_link_in_the_docs_leads_somewhere():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        text = page.read_text("utf-8")
+        assert "@@" not in text
+        for path, _, anchor in (
+            own.partition("#") for own in re.findall(r"\]\((?!http)(.*?)\)", text)
+        ):
+            assert (target := page.parent / path if path else page).exists(), (page, path)
+            if anchor:
+                headings = re.findall("^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+                assert anchor in [own.lower().replace(" ", "-") for own in headings], (page, anchor)
 
 
 def test_every_question_has_every_layer_and_600_rows():

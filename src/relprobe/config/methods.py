@@ -21,7 +21,7 @@ class Method(Entry):
     """Whether it is an affine map of the representation. Such probes are tested for transfer."""
     validates: ClassVar[bool] = False
     """Whether its fits note a `validation_kl`, by which a verdict can choose the layer."""
-    passes: ClassVar[int] = 600
+    passes: ClassVar[int] = 300
     """About how many products of the features with its weights a fit costs, for job requests."""
     version: ClassVar[int] = 1
     """Raise it when the method's results change, and its cells are rebuilt."""

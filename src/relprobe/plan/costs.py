@@ -3,14 +3,12 @@
 MARGIN = 4  # A request is this many times the expected time, for slower nodes and harder fits.
 START_MINUTES = 5
 
-_SECONDS_PER_VALUE = 2e-10  # for one product of the features with the weights of two answers
-_ANSWERS_THAT_DOUBLE_IT = 12
+# For each value of the features, in one product with the weights.
+_SECONDS, _SECONDS_PER_ANSWER = 3e-11, 2.5e-11
 
 
 def fit_seconds(passes: float, rows: int, width: int, answers: int) -> float:
-    return 0.05 + passes * rows * width * _SECONDS_PER_VALUE * (
-        1 + answers / _ANSWERS_THAT_DOUBLE_IT
-    )
+    return 0.05 + passes * rows * width * (_SECONDS + answers * _SECONDS_PER_ANSWER)
 
 
 def fit_megabytes(rows: int, width: int, answers: int) -> float:

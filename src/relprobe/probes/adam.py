@@ -19,7 +19,7 @@ class Settings(Method):
 
     version = 2
     uses_gpu = is_linear = True
-    passes = 800
+    passes = 500
 
     learning_rate: Positive = 1e-4
     """Adam's step size."""

@@ -17,6 +17,7 @@ class Settings(Method):
     """
 
     validates = True
+    passes = 2_000
     uses = (klrp.Settings,)
 
     landmarks: Count = 1_000

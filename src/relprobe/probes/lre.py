@@ -23,7 +23,7 @@ class Settings(Method):
     needs = ("activations", "jacobians")
     version = 2
     is_linear = True
-    passes = 10_000
+    passes = 40_000
 
     samples: Count = 8
     """The number of training contexts whose Jacobians are averaged."""

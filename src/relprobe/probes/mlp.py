@@ -18,7 +18,7 @@ class Settings(Method):
     """A small non-linear probe. Its gain over `klrp` is what linearity costs."""
 
     uses_gpu = validates = True
-    passes = 6_000
+    passes = 10_000
     uses = (klrp.Settings,)
 
     hidden: Count = 128

@@ -19,7 +19,7 @@ class Settings(Method):
 
     needs = ("activations", "finals")
     is_linear = validates = True
-    passes = 10_000
+    passes = 100_000
 
     penalty: Positive | None = None
     """λ in `mean ‖z − W f − b‖² + λ ‖W‖²`. If absent, it is chosen on validation rows by KL."""
