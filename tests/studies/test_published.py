@@ -140,7 +140,8 @@ def test_every_link_in_the_docs_leads_somewhere():
         for path, _, anchor in (
             own.partition("#") for own in re.findall(r"\]\((?!http)(.*?)\)", text)
         ):
-            assert (target := page.parent / path if path else page).exists(), (page, path)
+            target = page.parent / path if path else page
+            assert target.exists(), (page, path)
             if anchor:
                 headings = re.findall("^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
                 assert anchor in [own.lower().replace(" ", "-") for own in headings], (page, anchor)
