@@ -20,7 +20,7 @@ Eraser = Callable[[Array], Array]
 class Settings(Intervention):
     """Remove, with LEACE, what can be read linearly about the model's answer."""
 
-    version = 2
+    version = 3
     uses = (klrp.Settings,)
     display = Display(
         name="erasure",
@@ -59,14 +59,14 @@ def erasers(features: Array, probs: Array, seed: int) -> tuple[dict[str, Eraser]
     concept = concept / concept.std(dim=0).max()
     leace = LeaceEraser.fit(inputs, concept, svd_tol=1e-5, constrain_cov_trace=False)
     rank = int((leace.proj_right.norm(dim=1) > 0).sum())
-    # A rotation carries LEACE's moves from their own subspace into a random one.
-    own = torch.linalg.svd(leace.proj_left @ leace.proj_right @ leace.proj_right.T, False)[0][
-        :, :rank
-    ]
-    other = np.linalg.qr(np.random.default_rng(seed).standard_normal((width, rank)))[0]
-    random = LeaceEraser(
-        torch.from_numpy(other) @ own.T @ leace.proj_left, leace.proj_right, centre
-    )
+    # The least rotation carries LEACE's moves from their own subspace into a random one. Any other
+    # would depend on the signs that a machine's SVD happens to give.
+    moves = leace.proj_left @ leace.proj_right @ leace.proj_right.T
+    own = torch.linalg.svd(moves, full_matrices=False)[0][:, :rank]
+    noise = np.random.default_rng(seed).standard_normal((width, rank))
+    other = torch.from_numpy(np.linalg.qr(noise)[0])
+    left, _, right = torch.linalg.svd(other.T @ own)
+    random = LeaceEraser(other @ left @ right @ own.T @ leace.proj_left, leace.proj_right, centre)
 
     def on_arrays(eraser: Any) -> Eraser:
         return lambda vectors: np.asarray(eraser(torch.from_numpy(vectors).double()), np.float32)
