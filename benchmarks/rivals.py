@@ -116,7 +116,8 @@ def layer_by_layer(task):
     """As Hernandez et al.: earlier tokens cached, and a vectorised Jacobian for each layer."""
     model, tokenizer = load(task["source"], attn_implementation="eager")
     decoder, context = model.model, tokenizer.encode(task["texts"][0])
-    rest = tokenizer.encode(task["paraphrase"]["template"].removeprefix("{context}"))
+    prompt = task["paraphrase"]["template"].replace("{context}", task["texts"][0])
+    rest = tokenizer.encode(prompt)[len(context) :]
     decoder.norm = torch.nn.Identity()
     start, found = time.perf_counter(), []
     for block in decoder.layers:
