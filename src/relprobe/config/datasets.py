@@ -148,10 +148,6 @@ class Dataset(Reading):
         """The fields."""
         return self.fields or list(dict.fromkeys(PLACEHOLDER.findall(self.context or "")))
 
-    @property
-    def has_given_split(self) -> bool:
-        return bool(self.split or self.files[0].split)
-
     def reading(self, file: File) -> Reading:
         """The settings for one file: its own, and else the data set's."""
         own = file.model_dump(include=set(Reading.model_fields), exclude_none=True)
