@@ -66,9 +66,12 @@ class Spec(_Frozen):
             and (entry.default is MISSING or getattr(self, entry.name) != entry.default)
         }
 
+    def _plain_values(self) -> list[tuple[str, Any]]:
+        return sorted((name, _plain(value)) for name, value in self._values.items())
+
     @cached_property
     def digest(self) -> str:
-        return digest_of(sorted((name, _plain(value)) for name, value in self._values.items()))
+        return digest_of(self._plain_values())
 
     @cached_property
     def inputs(self) -> dict[str, list["Stage"]]:
@@ -169,8 +172,7 @@ class Stage(Spec):
 
     @cached_property
     def digest(self) -> str:
-        own = sorted((name, _plain(value)) for name, value in self._values.items())
-        return digest_of([self.rule, versions(type(self)), own])
+        return digest_of([self.rule, versions(type(self)), self._plain_values()])
 
     @property
     def lineage(self) -> Record:
