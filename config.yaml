@@ -24,16 +24,23 @@ studies:
       truth-600: [truth]
     methods: [klrp, klrp-mean, random, klrp-adam, random-adam, svm, lexical, lre, lre-calibrated]
     method_layers: {lre: middle, lre-calibrated: middle}
+    # These would take the larger model another three hours on two cores.
+    skip:
+      - smollm2-1.7b/*/lang/es
+      - smollm2-1.7b/*/lang/zh
+      - smollm2-1.7b/*/lang/it
+      - smollm2-1.7b/*/lang/plain
+      - smollm2-1.7b/*/tense-small/plain
   relations:
     models: [smollm2-360m]
     pairs:
+      city-countries: [country]
       landmarks: [continent]
       athletes: [sport]
       musicians: [instrument]
-      countries: [capital]
-    methods: [klrp, random, lre, lre-calibrated, ridge]
+    methods: [klrp, klrp-in-prompt, random, lre, lre-calibrated, ridge]
     layers: [0, 4, 8, 12, 16, 20, 24, 28, 32]
-    method_layers: {lre: middle, lre-calibrated: middle}
+    skip: ["*/*/continent/plain", "*/*/sport/plain", "*/*/instrument/plain"]
   negation:
     models: [smollm2-360m]
     pairs: {stated-cities: [is-true], negated-cities: [is-true]}
@@ -50,6 +57,7 @@ representations:
 methods:
   klrp: {kind: klrp}
   klrp-mean: {extends: klrp, reads: mean}
+  klrp-in-prompt: {extends: klrp, reads: context-in-prompt}
   random: {kind: random}
   klrp-adam: {kind: adam, learning_rate: 1e-4, epochs: 100, batch_size: 32}
   random-adam: {extends: klrp-adam, permute: true}
@@ -196,18 +204,20 @@ queries:
       template: "{context}\nThis is a statement of"
       answers: {SUBJ: opinion, OBJ: fact}
 
+  # Seven worked examples, as Hernandez et al. show each of their eight samples the other seven.
+  country:
+    shots: {template: "{context} is a city in", answers: labels, shots: 7}
   continent:
     plain: {template: "{context} is a place on the continent of", answers: labels}
-    shots: {extends: plain, shots: 4}
+    shots: {template: "{context} is on the continent of", answers: labels, shots: 7}
   sport:
     plain: {template: "{context} is a professional in the sport of", answers: labels}
-    shots: {extends: plain, shots: 4}
+    shots: {template: "{context} plays the sport of", answers: labels, shots: 7}
   instrument:
     plain: {template: "{context} is a musician who plays the", answers: labels}
-    shots: {extends: plain, shots: 4}
+    shots: {template: "{context} plays the", answers: labels, shots: 7}
   capital:
     plain: {template: "{context} has as its capital the city of", answers: labels}
-    shots: {extends: plain, shots: 4}
 
 datasets:
   starter-languages:
@@ -298,6 +308,7 @@ datasets:
 
   stated-cities: {extends: truth, files: [*cities]}
   negated-cities: {extends: stated-cities, prepare: negation}
+  city-countries: {extends: stated-cities, prepare: countries}
   lang-600: {extends: lang, limit: 600, max_chars: 40}
   tense-600: {extends: tense, limit: 600, max_chars: 80}
   subj-600: {extends: subj, limit: 600, max_chars: 50}

@@ -112,3 +112,17 @@ def test_the_relations_are_read_and_their_small_classes_named():
     assert "Brasília" in table["label"]
     assert "too few rows to probe" in census["warnings"][1]
     assert len(shipped("landmarks")[0]) == 947
+
+
+@needs_paper_data
+def test_the_cities_countries_and_negations_agree_with_the_files_own_columns():
+    cities = pl.read_csv(PAPER_DATA / "truth" / "cities.csv")
+    known = cities.filter(label=1).filter(pl.len().over("country") >= 15)
+    assert set(shipped("city-countries")[0].select("text", "label").rows()) == set(
+        known.select("city", "country").rows()
+    )
+    denied = cities.select(
+        pl.format("The city of {} is not in {}.", "city", "country"),
+        (1 - pl.col("label")).cast(pl.String),
+    )
+    assert set(shipped("negated-cities")[0].select("text", "label").rows()) == set(denied.rows())

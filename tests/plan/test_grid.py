@@ -1,7 +1,10 @@
 """What a study selects, and the reference page."""
 
+import pytest
+import yaml
 from project import ROOT
 
+from relprobe.errors import InputError
 from relprobe.plan.reference import reference
 
 
@@ -19,3 +22,37 @@ def test_the_reference_page_is_the_schemas():
     assert (ROOT / "docs" / "config.md").read_text("utf-8") == reference(), (
         "run: relprobe reference > docs/config.md"
     )
+
+
+def skipping(grid_of, *skip):
+    study = {"extends": "paper", "skip": list(skip)}
+    return grid_of(yaml.dump({"studies": {"s": study}})).selection("s")
+
+
+def test_skip_leaves_out_questions_and_methods_but_no_control(grid_of):
+    whole = skipping(grid_of)
+    left = skipping(grid_of, "gemma-2-2b/*/lang/zh", "*/truth/*/*/random", "smollm2-135m/*/*/*")
+    gone = ("gemma-2-2b", "lang", "lang", "zh")
+    assert left.questions == [question for question in whole.questions if question != gone]
+    assert left.controls == [cell for cell in whole.controls if cell.question != gone]
+    assert left.cells == [
+        cell
+        for cell in whole.cells
+        if cell.question != gone and (cell.question.dataset, cell.method) != ("truth", "random")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("skip", "message"),
+    [
+        ("gemma-2-2b/lang", "is not `model/dataset/query/paraphrase`"),
+        ("gema-2-2b/*/*/zh", "no model `gema-2-2b`.*`gemma-2-2b`"),
+        ("*/*/truth/zh", "no paraphrase `zh`"),
+        ("*/*/*/*/lree", "no method `lree`.*`lre`"),
+        ("gemma-2-2b/tense/*/*", "No paraphrase of gemma-2-2b/tense/tense is left"),
+        ("*/*/*/*/*", "`skip` leaves it out"),
+    ],
+)
+def test_a_wrong_skip_is_refused(grid_of, skip, message):
+    with pytest.raises(InputError, match=f"studies.s.*{message}"):
+        skipping(grid_of, skip)

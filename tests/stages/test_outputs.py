@@ -165,3 +165,19 @@ def test_claims_pair_the_rows_that_both_paraphrases_test(copy_of_study):
         sizes[0] > sizes[1]
         and len(pl.read_csv(copy_of_study.folder / target).drop_nulls("difference")) == 2
     )
+
+
+def test_a_study_whose_models_are_asked_different_paraphrases_has_its_page(copy_of_study):
+    config = copy_of_study.config
+    config["models"]["twin"] = {"source": "weights"}
+    config["studies"]["mine"] |= {
+        "models": ["twin", MODEL],
+        "methods": ["klrp", "lre"],
+        "method_layers": {},
+        "skip": "twin/*/*/plain",
+    }
+    copy_of_study.run()
+    found = pl.read_csv(copy_of_study.folder / "results/studies/mine/verdicts.csv")
+    assert found["model"].to_list() == ["twin", MODEL, MODEL]
+    assert found["paraphrase"].to_list() == ["chat", "chat", "plain"]
+    assert not (copy_of_study.folder / "results/answers/twin/d/q/plain").exists()

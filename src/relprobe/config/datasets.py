@@ -118,7 +118,7 @@ class Dataset(Reading):
     """Keep a stratified sample of this many rows, the same for every seed."""
     shards: Count = 1
     """The number of jobs that share each extraction."""
-    prepare: Literal["tense", "truth", "negation", "relations"] | None = None
+    prepare: Literal["tense", "truth", "negation", "countries", "relations"] | None = None
     """A named preparation, for the shipped sets whose files need one."""
     credit: Text | None = None
     """The source and licence, shown in the report."""

@@ -10,7 +10,17 @@ from relprobe.config.datasets import File as File
 from relprobe.config.datasets import Reading as Reading
 from relprobe.config.queries import MAX_ANSWERS as MAX_ANSWERS
 from relprobe.config.queries import Paraphrase as Paraphrase
-from relprobe.config.values import Count, Entry, Name, Names, OneOrMore, Positive, Text, Whole
+from relprobe.config.values import (
+    Count,
+    Distinct,
+    Entry,
+    Name,
+    Names,
+    OneOrMore,
+    Positive,
+    Text,
+    Whole,
+)
 from relprobe.errors import suggest
 
 
@@ -84,6 +94,9 @@ class Study(Entry):
     """`all`, `middle`, or a list of numbers."""
     method_layers: dict[Name, Layers] = Field(default_factory=dict)
     """Other layers for some of the methods, such as `{lre: middle}`."""
+    skip: Annotated[list[Text], OneOrMore, Distinct] = []  # noqa: RUF012
+    """What to leave out, each as `model/dataset/query/paraphrase` or as that and `/method`. A `*`
+    stands for any name. The cells that a verdict rests on are built all the same."""
     probe: Name = "klrp"
     """The method that the verdicts judge. Its controls read the same representation."""
     folds: Annotated[Count, Field(le=20)] | None = None

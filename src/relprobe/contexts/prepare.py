@@ -6,6 +6,7 @@ no text, so that it is still counted.
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from relprobe.contexts.read import read_rows
 from relprobe.errors import InputError, located
 
 TENSE_ROWS = 13_316
+LEAST_CITIES = 15
 
 Row = tuple[Any, ...]
 
@@ -89,6 +91,17 @@ def negation(path: Path, dataset: Dataset, reading: Reading) -> Iterator[Row]:
         yield negated if count else None, {"0": "1", "1": "0"}.get(label, ""), city
 
 
+def countries(path: Path, dataset: Dataset, reading: Reading) -> Iterator[Row]:
+    """From the true statements, each city and its country, if that has enough cities to probe."""
+    found = [
+        label == "1" and re.fullmatch(r"The city of (.+?) is in (.+)\.", text)
+        for text, label, _ in general(path, dataset, reading)
+    ]
+    cities = Counter(own[2] for own in found if own)
+    for own in found:
+        yield (own[1], own[2], "") if own and cities[own[2]] >= LEAST_CITIES else (None, "", "")
+
+
 def relations(path: Path, dataset: Dataset, reading: Reading) -> Iterator[Row]:
     """Subjects and objects of Hernandez et al., in which some escapes are escaped once more."""
     _expect(".json", path, dataset)
@@ -101,5 +114,6 @@ PREPARATIONS: dict[str | None, Callable[[Path, Dataset, Reading], Iterator[Row]]
     "tense": tense,
     "truth": truth,
     "negation": negation,
+    "countries": countries,
     "relations": relations,
 }

@@ -18,6 +18,7 @@ from relprobe.config import (
 from relprobe.contexts.locate import checksum
 from relprobe.errors import InputError, Mistakes, located, suggest
 from relprobe.plan import catalogue, sources
+from relprobe.plan.skips import Skips
 
 VERDICT_METHODS = ("klrp", "random", "constant", "lexical")
 RESERVED = ("preflight",)
@@ -161,13 +162,15 @@ class Grid:
 
     def _selection(self, name: str) -> Selection:
         study = self.study(name)
-        questions = [
-            Question(model, dataset, query, paraphrase)
-            for model in study.models
-            for dataset, queries in study.pairs.items()
-            for query in queries
-            for paraphrase in self.config.queries[query]
-        ]
+        with located(f"studies.{name}.skip"):
+            skips = Skips(study.skip, self.config, self.methods)
+            questions = [
+                question
+                for model in study.models
+                for dataset, queries in study.pairs.items()
+                for query in queries
+                for question in skips.questions(model, dataset, query)
+            ]
 
         def cells(method: str, layers: Layers) -> Iterator[Cell]:
             for question in questions:
@@ -188,8 +191,10 @@ class Grid:
             selected = [cell for method in named for cell in cells(method, layers[method])]
             judged = self._judged(study.probe, questions)
             controls = [cell for method in judged for cell in cells(method, layers[study.probe])]
+        selected = [cell for cell in selected if not skips.covers(*cell.question, cell.method)]
         if not selected:
             reason = self.obstacle(questions[0], self.methods[study.methods[0]])
+            reason = reason or "`skip` leaves it out"
             raise InputError(f"studies.{name}: `{study.methods[0]}` can run nowhere: {reason}.")
         return Selection(questions, selected, controls)
 

@@ -41,6 +41,9 @@ def _by_layer(
     for (row, (model, metric)), (column, names) in product(enumerate(rows), enumerate(columns)):
         panel = axes[row, column]
         asked = [q for q in results.questions if q[: 1 + len(names)] == (model, *names)]
+        if not asked:
+            panel.set_axis_off()
+            continue
         drawn = {
             n: style for n, data, style in lines(asked) if panels.curve(panel, data, metric, style)
         }
@@ -74,9 +77,8 @@ def methods(results: Results) -> Figure:
     first: dict[tuple[str, ...], tuple[str, ...]] = {}
     for cell in results.cells:
         first.setdefault((cell.method, *cell.question[1:3]), cell.question[1:])
-    columns = [
-        q[1:] for q in results.questions if q.model == results.models[0] and q[1:] in first.values()
-    ]
+    asked = dict.fromkeys(question[1:] for question in results.questions)
+    columns = [names for names in asked if names in first.values()]
 
     def lines(asked: list[Question]) -> Iterator[tuple[str, pl.DataFrame, Style]]:
         for method in results.probes:

@@ -1,0 +1,51 @@
+"""A study's `skip`: the questions and methods that it leaves out."""
+
+from collections.abc import Collection, Iterable
+
+from relprobe.cells import Question
+from relprobe.config import Config
+from relprobe.errors import InputError, suggest
+
+ANY = "*"
+
+
+class Skips:
+    """A name must be defined, but need not be in the study, which may extend a larger one."""
+
+    def __init__(self, written: Iterable[str], config: Config, methods: Collection[str]) -> None:
+        self._queries = config.queries
+        self._patterns = [[name.strip() for name in own.split("/")] for own in written]
+        for pattern in self._patterns:
+            if len(pattern) not in (4, 5):
+                raise InputError(
+                    f"`{'/'.join(pattern)}` is not `model/dataset/query/paraphrase`, with or "
+                    f"without `/method`. Write `{ANY}` for any name."
+                )
+            queries = (own for name, own in config.queries.items() if pattern[2] in (ANY, name))
+            defined = {
+                "model": config.models,
+                "data set": config.datasets,
+                "query": config.queries,
+                "paraphrase": {paraphrase for own in queries for paraphrase in own},
+                "method": methods,
+            }
+            for name, (noun, known) in zip(pattern, defined.items(), strict=False):
+                if name != ANY and name not in known:
+                    raise InputError(f"There is no {noun} `{name}`. {suggest(name, sorted(known))}")
+
+    def covers(self, *names: str) -> bool:
+        return any(
+            all(own in (ANY, name) for own, name in zip(pattern, names, strict=True))
+            for pattern in self._patterns
+            if len(pattern) == len(names)
+        )
+
+    def questions(self, model: str, dataset: str, query: str) -> list[Question]:
+        """Those of the query's paraphrases that are left."""
+        every = (Question(model, dataset, query, own) for own in self._queries[query])
+        if left := [question for question in every if not self.covers(*question)]:
+            return left
+        raise InputError(
+            f"No paraphrase of {model}/{dataset}/{query} is left. Keep one, or take the model or "
+            "the query out of the study."
+        )
