@@ -31,16 +31,19 @@ studies:
       - smollm2-1.7b/*/lang/it
       - smollm2-1.7b/*/lang/plain
       - smollm2-1.7b/*/tense-small/plain
+      - smollm2-1.7b/*/subj-small/plain
+      - smollm2-1.7b/*/truth/valid-invalid
+      - smollm2-1.7b/*/truth/yes-no
   relations:
     models: [smollm2-360m]
     pairs:
       city-countries: [country]
-      landmarks: [continent]
       athletes: [sport]
       musicians: [instrument]
-    methods: [klrp, klrp-in-prompt, random, lre, lre-calibrated, ridge]
-    layers: [0, 4, 8, 12, 16, 20, 24, 28, 32]
-    skip: ["*/*/continent/plain", "*/*/sport/plain", "*/*/instrument/plain"]
+    methods: [klrp-in-prompt, ridge-in-prompt, lre, lre-calibrated, klrp, ridge]
+    probe: klrp-in-prompt   # which reads what LRE reads
+    layers: [2, 6, 10, 14, 18, 22, 26, 30]
+    skip: ["*/*/sport/plain", "*/*/instrument/plain"]
   negation:
     models: [smollm2-360m]
     pairs: {stated-cities: [is-true], negated-cities: [is-true]}
@@ -65,6 +68,7 @@ methods:
   lre: {kind: lre, samples: 8}
   lre-calibrated: {extends: lre, calibrated: true}
   ridge: {kind: ridge}
+  ridge-in-prompt: {extends: ridge, reads: context-in-prompt}
   mass-mean: {kind: mass-mean}
   constant: {kind: constant}
   lexical: {kind: lexical}
@@ -209,7 +213,6 @@ queries:
     shots: {template: "{context} is a city in", answers: labels, shots: 7}
   continent:
     plain: {template: "{context} is a place on the continent of", answers: labels}
-    shots: {template: "{context} is on the continent of", answers: labels, shots: 7}
   sport:
     plain: {template: "{context} is a professional in the sport of", answers: labels}
     shots: {template: "{context} plays the sport of", answers: labels, shots: 7}

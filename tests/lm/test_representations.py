@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tiny
 import torch
+from project import SMOLLM
 from reference import Reference
 
 from relprobe.config import Paraphrase, Representation
@@ -14,6 +15,7 @@ from relprobe.lm.activations import read_together, representations
 from relprobe.lm.answers import answers
 from relprobe.lm.jacobians import expansion
 from relprobe.lm.prompt import Prompter
+from relprobe.lm.sinks import check_sinks
 from relprobe.spans import check_spans
 
 CITIES = ["Paris", "Bad Tölz", "York"]
@@ -111,6 +113,17 @@ def test_a_span_that_is_missing_or_stands_twice_is_counted_and_named():
         check_spans(texts, Representation(span="x"))
     missing, twice = check_spans(texts, Representation(span="x", if_missing="whole"))
     assert "2 contexts" in missing and "'York is York'" in twice
+
+
+def test_the_contexts_that_are_warned_of_are_those_whose_vectors_are_outliers(model_of):
+    model, words = model_of(SMOLLM), ["Perm", "Lodz", "York", "New York", "Rome is old", "Sun"]
+    texts = [Context(text, {"x": text.split()[0]}) for text in words]
+    for reads in (Representation(), Representation(span="x")):
+        vectors = np.concatenate([*representations(model, texts, [15], reads=reads)])
+        is_outlier = np.linalg.norm(vectors[:, 0], axis=1) > 5_000
+        assert 0 < is_outlier.sum() < len(texts)
+        assert [bool(check_sinks(model.tokens, [own], reads)) for own in texts] == [*is_outlier]
+    assert not check_sinks(model_of("llama").tokens, ["a"], Representation())
 
 
 def test_in_the_prompt_and_with_examples_in_a_template(pair):

@@ -24,6 +24,7 @@ from relprobe.lm.jacobians import sampled_expansion
 from relprobe.lm.model import OTHER_SHAPE, LanguageModel
 from relprobe.lm.prompt import Prompter
 from relprobe.lm.readout import head_for
+from relprobe.lm.sinks import check_sinks
 from relprobe.notebook.result import QUESTION, STUDY, Result
 from relprobe.notebook.setting import Source, rows_of, source_of, wording_of
 from relprobe.plan.catalogue import check_methods
@@ -157,6 +158,7 @@ class _Session:
         for name in names:
             reads = self.grid.representation(name)
             self.warnings += check_spans(self.texts, reads)
+            self.warnings += check_sinks(self.model.tokens, self.texts, reads)
             prompter = self.prompter if reads.within == "prompt" else None
             tokens = [tokens_read(self.model, prompter, text) for text in self.texts]
             spans = [fields_of(text).get(reads.span or "") for text in self.texts]

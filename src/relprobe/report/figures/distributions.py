@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from relprobe.arrays import Array
+from relprobe.cells import Question
 from relprobe.report.figures import panels
 from relprobe.report.palette import nth, styles
 from relprobe.report.results import Results
@@ -15,30 +16,35 @@ _CORNERS = np.array([[0, 0], [1, 0], [0.5, np.sqrt(3) / 2]])
 _MOST_POINTS = 2_000
 
 
-def _triangle(axes: Axes, probs: Array, rows: Rows) -> None:
+def _words(results: Results, question: Question) -> list[str]:
+    """The answers as the model gives them, since a label may be a mere number."""
+    asked = results.asked(question)
+    answers = asked.get("paraphrase", {}).get("answers", {})
+    return [answers.get(label, label)[:14] for label in asked["labels"]]
+
+
+def _triangle(axes: Axes, probs: Array, rows: Rows, words: list[str]) -> None:
     every = slice(None, None, -(-len(probs) // _MOST_POINTS))
     points, likeliest = probs[every] @ _CORNERS, rows.test.likeliest[every]
     axes.fill(*_CORNERS.T, fill=False, edgecolor="0.5", linewidth=0.7)
-    for answer, (label, (x, y)) in enumerate(zip(rows.labels, _CORNERS, strict=True)):
+    for answer, (word, (x, y)) in enumerate(zip(words, _CORNERS, strict=True)):
         style, own = nth(answer), points[likeliest == answer]
         size = 3.5 if len(points) < 300 else 2
         axes.plot(*own.T, style.marker, ms=size, color=style.colour, alpha=0.6, markeredgewidth=0)
         side = ("left", "right", "center")[answer]
-        axes.text(
-            x, y + (0.05 if y else -0.12), label[:14], ha=side, fontsize=7, color=style.colour
-        )
+        axes.text(x, y + (0.05 if y else -0.12), word, ha=side, fontsize=7, color=style.colour)
     axes.set(xlim=(-0.06, 1.06), ylim=(-0.16, 1.02), aspect="equal", xticks=[], yticks=[])
     axes.spines[:].set_visible(False)
 
 
-def _scatter(axes: Axes, probs: Array, rows: Rows) -> None:
+def _scatter(axes: Axes, probs: Array, rows: Rows, words: list[str]) -> None:
     """The probability of the first of two answers or, among more, of the model's likeliest."""
     every = np.arange(len(probs))[:: -(-len(probs) // _MOST_POINTS)]
     answer = 0 if len(rows.labels) == 2 else rows.test.likeliest[every]
     points = rows.test.probs[every, answer], probs[every, answer]
     axes.axline((0, 0), slope=1, color="0.7", linewidth=0.7)
     axes.plot(*points, "o", ms=2.5, color=nth(0).colour, alpha=0.6, markeredgewidth=0)
-    name = rows.labels[0][:14] if len(rows.labels) == 2 else "its answer"
+    name = words[0] if len(rows.labels) == 2 else "its answer"
     axes.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03), xlabel=f"model: p({name})", aspect="equal")
 
 
@@ -54,9 +60,10 @@ def simplex(results: Results) -> Figure:
         rows, fitted = results.rows(question), results.controls_of(question, results.probe)
         first = int(len(fitted) > columns)  # Layer 0 sees one token, and shows the least.
         picked = np.linspace(first, len(fitted) - 1, columns).round().astype(int)
-        draw = _triangle if len(rows.labels) == 3 else _scatter
+        words = _words(results, question)
+        draw = _triangle if len(words) == 3 else _scatter
         for panel, cell in zip(line, (fitted[index] for index in picked), strict=False):
-            draw(panel, np.exp(results.predictions(cell)), rows)
+            draw(panel, np.exp(results.predictions(cell)), rows, words)
             mark = (
                 ""
                 if results.read(cell.target).get("converged", True)
@@ -64,7 +71,7 @@ def simplex(results: Results) -> Figure:
             )
             panel.set_title(f"{cell.method}, layer {cell.layer}{mark}")
         if draw is _triangle:
-            _triangle(line[-1], rows.test.probs, rows)
+            _triangle(line[-1], rows.test.probs, rows, words)
             line[-1].set_title("the model")
         elif has_three:
             line[-1].set_visible(False)

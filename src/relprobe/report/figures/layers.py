@@ -62,7 +62,7 @@ def _by_layer(
             own = [_flagged(names[2], results, asked[0])] if one_legend else []
             panel.set_title(panels.wrapped(model, " ".join(dict.fromkeys(names[:2])), *own))
         panel.set_xlabel("layer" if metric == metrics[-1] else "")
-        label = heading(metric) + ", nats" * (metric == "kl") + f" of {method}" * bool(method)
+        label = heading(metric) + f" of {method}" * bool(method) + ", in nats" * (metric == "kl")
         panel.set_ylabel(panels.wrapped(label, width=22) if column == 0 else "")
     if one_legend:
         panels.legend(figure, shown)

@@ -37,7 +37,7 @@ def grid(rows: int, columns: int, size: tuple[float, float] = (2.1, 1.55)) -> tu
 
 
 def wrapped(*lines: str, width: int = 28) -> str:
-    return "\n".join(textwrap.fill(line, width) for line in lines)
+    return "\n".join(textwrap.fill(line, width, break_on_hyphens=False) for line in lines)
 
 
 def blank(axes: Axes, text: str) -> None:
