@@ -24,14 +24,17 @@ studies:
       truth-600: [truth]
     methods: [klrp, klrp-mean, random, klrp-adam, random-adam, svm, lexical, lre, lre-calibrated]
     method_layers: {lre: middle, lre-calibrated: middle}
-    # These would take the larger model another three hours on two cores.
+    show_texts: false   # The page is published, and the data's licences vary.
+    # These would take the larger model about three more hours on two cores.
     skip:
       - smollm2-1.7b/*/lang/es
       - smollm2-1.7b/*/lang/zh
       - smollm2-1.7b/*/lang/it
       - smollm2-1.7b/*/lang/plain
       - smollm2-1.7b/*/tense-small/plain
-      - smollm2-1.7b/*/subj-small/plain
+      - smollm2-1.7b/subj-600/*/*
+      - smollm2-1.7b/*/*/*/lre
+      - smollm2-1.7b/*/*/*/lre-calibrated
       - smollm2-1.7b/*/truth/valid-invalid
       - smollm2-1.7b/*/truth/yes-no
   relations:
@@ -44,11 +47,13 @@ studies:
     probe: klrp-in-prompt   # which reads what LRE reads
     layers: [2, 6, 10, 14, 18, 22, 26, 30]
     skip: ["*/*/sport/plain", "*/*/instrument/plain"]
+    show_texts: false
   negation:
     models: [smollm2-360m]
     pairs: {stated-cities: [is-true], negated-cities: [is-true]}
     methods: [klrp, random, labels, mass-mean]
     layers: [0, 4, 8, 12, 16, 20, 24, 28, 32]
+    show_texts: false
 
 representations:
   last: {}

@@ -49,7 +49,7 @@ def test_skip_leaves_out_questions_and_methods_but_no_control(grid_of):
         ("gema-2-2b/*/*/zh", "no model `gema-2-2b`.*`gemma-2-2b`"),
         ("*/*/truth/zh", "no paraphrase `zh`"),
         ("*/*/*/*/lree", "no method `lree`.*`lre`"),
-        ("gemma-2-2b/tense/*/*", "No paraphrase of gemma-2-2b/tense/tense is left"),
+        ("gemma-2-2b/*/*/*", "No question is left for `gemma-2-2b`"),
         ("*/*/*/*/*", "`skip` leaves it out"),
     ],
 )

@@ -115,6 +115,19 @@ def test_the_page_opens_offline_and_text_stays_text(width, study, tmp_path):
     assert all(state["pictures"]) and (width < 1000 or state["cut"] == 0)
 
 
+def test_the_page_follows_the_studys_probe_methods_and_show_texts(study, copy_of_study):
+    own = {"probe": "klrp-in-prompt", "methods": ["lre-calibrated"], "method_layers": {}}
+    copy_of_study.config["studies"]["mine"] |= own | {"show_texts": False}
+    copy_of_study.run()
+    alone, inside = (
+        (project.folder / "results/studies/mine/report.html").read_text("utf-8")
+        for project in (study, copy_of_study)
+    )
+    assert "without the prompt" in alone and "without the prompt" not in inside
+    assert "مرحبا" in alone and "مرحبا" not in inside
+    assert re.search("lre-calibrated</code>: The linear relational.*calibrated: True", inside)
+
+
 @needs_chromium
 def test_the_browser_check_sees_a_faulty_page(tmp_path):
     (tmp_path / "bad.html").write_text('<script>nothing()</script><p style="width:900px">x')

@@ -170,14 +170,16 @@ def test_claims_pair_the_rows_that_both_paraphrases_test(copy_of_study):
 def test_a_study_whose_models_are_asked_different_paraphrases_has_its_page(copy_of_study):
     config = copy_of_study.config
     config["models"]["twin"] = {"source": "weights"}
+    config["queries"]["other"] = {"plain": config["queries"]["q"]["plain"]}
     config["studies"]["mine"] |= {
         "models": ["twin", MODEL],
+        "pairs": {"d": ["q", "other"]},
         "methods": ["klrp", "lre"],
         "method_layers": {},
         "skip": "twin/*/*/plain",
     }
     copy_of_study.run()
     found = pl.read_csv(copy_of_study.folder / "results/studies/mine/verdicts.csv")
-    assert found["model"].to_list() == ["twin", MODEL, MODEL]
-    assert found["paraphrase"].to_list() == ["chat", "chat", "plain"]
+    assert found["model"].to_list() == ["twin", MODEL, MODEL, MODEL]
+    assert found["paraphrase"].to_list() == ["chat", "chat", "plain", "plain"]
     assert not (copy_of_study.folder / "results/answers/twin/d/q/plain").exists()

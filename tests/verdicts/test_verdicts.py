@@ -6,12 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
+from sklearn.metrics import f1_score
 
 from relprobe import metrics, probes
 from relprobe.contexts.split import folds, split
 from relprobe.rows import Rows
 from relprobe.scores import model_scores
 from relprobe.verdicts import judge
+from relprobe.verdicts.answer_gain import answer_gain
 from relprobe.verdicts.crossfit import cross_fit
 from relprobe.verdicts.findings import findings
 from relprobe.verdicts.intervals import Jackknife
@@ -97,6 +99,19 @@ def test_few_rows_are_undecided_and_say_how_many_would_do():
     found = judged(SIGNAL[:40] + 1.5 * RNG.normal(size=40))
     assert found["reads_answer"] == "undecided" and found["reads_answer_rows_needed"] > 40
     assert f"{found['reads_answer_rows_needed']:,} rows would tell" in found["sentence"]
+
+
+@pytest.mark.parametrize("accuracy", [0.8, 0])
+def test_rare_answers_among_many_neither_hide_a_gain_nor_make_one(accuracy):
+    rng, shares = np.random.default_rng(0), np.r_[np.ones(15), 0.1, 0.05, 0.03, 0.03, 0.02]
+    interval, found, true = Jackknife(np.arange(400), 0.997), [], []
+    for _ in range(20):
+        truth, guess, null = rng.choice(20, (3, 400), p=shares / shares.sum())
+        said = np.where((rng.random(400) < accuracy) & (truth < 16), truth, guess)
+        found.append(answer_gain(truth, said, [null], interval))
+        scores = [f1_score(truth, own, average="macro") for own in (said, null)]
+        true.append(scores[0] - scores[1])
+    assert all(own.low < np.mean(true) and (own.low > 0.02) == (accuracy > 0) for own in found)
 
 
 def test_more_questions_widen_the_intervals_and_one_fold_tests_the_test_part():

@@ -87,7 +87,7 @@ class Study(Entry):
     models: Names
     """The models to ask."""
     pairs: Annotated[dict[Name, Names], Field(min_length=1)]
-    """For each data set, its queries. Every paraphrase of a query is asked."""
+    """For each data set, its queries. Every paraphrase is asked, unless `skip` names it."""
     methods: Names = ["klrp", "random"]  # noqa: RUF012 - Pydantic copies defaults
     """Each runs on the paraphrases and data sets that allow it."""
     layers: Layers = "all"
@@ -102,6 +102,9 @@ class Study(Entry):
     folds: Annotated[Count, Field(le=20)] | None = None
     """The number of folds in which verdicts test every row; 1 uses the test part alone. If absent
     it is 5, or 1 where the split is given or the test part has 1,000 groups."""
+    show_texts: bool = True
+    """With `false`, the page names the rows that the probe gets most wrong by `id` alone, for data
+    that you may not pass on. Prompts keep their worked examples, and warnings their quotations."""
 
 
 class Labelling(Entry):

@@ -165,12 +165,15 @@ class Grid:
         with located(f"studies.{name}.skip"):
             skips = Skips(study.skip, self.config, self.methods)
             questions = [
-                question
+                Question(model, dataset, query, paraphrase)
                 for model in study.models
                 for dataset, queries in study.pairs.items()
                 for query in queries
-                for question in skips.questions(model, dataset, query)
+                for paraphrase in self.config.queries[query]
+                if not skips.covers(model, dataset, query, paraphrase)
             ]
+            if idle := set(study.models) - {question.model for question in questions}:
+                raise InputError(f"No question is left for `{min(idle)}`: take it out of `models`.")
 
         def cells(method: str, layers: Layers) -> Iterator[Cell]:
             for question in questions:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable
 
-from relprobe.cells import Question
 from relprobe.config import Config
 from relprobe.errors import InputError, suggest
 
@@ -13,7 +12,6 @@ class Skips:
     """A name must be defined, but need not be in the study, which may extend a larger one."""
 
     def __init__(self, written: Iterable[str], config: Config, methods: Collection[str]) -> None:
-        self._queries = config.queries
         self._patterns = [[name.strip() for name in own.split("/")] for own in written]
         for pattern in self._patterns:
             if len(pattern) not in (4, 5):
@@ -38,14 +36,4 @@ class Skips:
             all(own in (ANY, name) for own, name in zip(pattern, names, strict=True))
             for pattern in self._patterns
             if len(pattern) == len(names)
-        )
-
-    def questions(self, model: str, dataset: str, query: str) -> list[Question]:
-        """Those of the query's paraphrases that are left."""
-        every = (Question(model, dataset, query, own) for own in self._queries[query])
-        if left := [question for question in every if not self.covers(*question)]:
-            return left
-        raise InputError(
-            f"No paraphrase of {model}/{dataset}/{query} is left. Keep one, or take the model or "
-            "the query out of the study."
         )

@@ -1,5 +1,6 @@
 """A study on one page that needs no network and runs no script."""
 
+import inspect
 import shlex
 from base64 import b64encode
 from io import BytesIO
@@ -12,6 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from relprobe import cells, metrics
 from relprobe.cells import Question
+from relprobe.config import Method
 from relprobe.report import contents, tables
 from relprobe.report.census import describe
 from relprobe.report.figures import house_style
@@ -34,7 +36,7 @@ _FINDINGS = {
 _DISAGREEMENTS = 8
 
 
-def _disagreements(results: Results, question: Question) -> Table:
+def _disagreements(results: Results, question: Question, show_texts: bool) -> Table:
     rows, best = results.rows(question), results.best(question)
     predicted = results.predictions(best)
     kl = metrics.kl_rows(rows.test.probs, predicted)
@@ -52,7 +54,7 @@ def _disagreements(results: Results, question: Question) -> Table:
         "probe": said(np.exp(predicted[worst])),
         "kl": kl[worst],
     }
-    return Table(best.target, pl.DataFrame(columns))
+    return Table(best.target, pl.DataFrame(columns).drop([] if show_texts else "context"))
 
 
 def _findings(verdict: dict[str, Any]) -> list[tuple[str, ...]]:
@@ -65,7 +67,7 @@ def _findings(verdict: dict[str, Any]) -> list[tuple[str, ...]]:
     return found
 
 
-def _sections(results: Results) -> list[dict[str, Any]]:
+def _sections(results: Results, show_texts: bool) -> list[dict[str, Any]]:
     sections, learning = [], results.table(cells.LEARNING)
     for question, verdict in zip(results.questions, results.judged["verdicts"], strict=True):
         own, curve, picture = of(results.all_metrics, question), of(learning, question), BytesIO()
@@ -86,10 +88,19 @@ def _sections(results: Results) -> list[dict[str, Any]]:
                 "learning": Table(
                     "", curve.drop(Question._fields).rename({"rows": "training_rows"})
                 ),
-                "disagreements": _disagreements(results, question),
+                "disagreements": _disagreements(results, question, show_texts),
             }
         )
     return sections
+
+
+def _meaning(method: Method) -> str:
+    """What its kind is, and the keys that the config gives it."""
+    given = method.model_dump(mode="json", exclude_defaults=True, exclude={"kind"})
+    keys = ", ".join(f"{key}: {value}" for key, value in given.items())
+    return (inspect.getdoc(method) or "").partition("\n")[0].replace("`", "") + f" ({keys})" * bool(
+        keys
+    )
 
 
 def _compact(table: Table) -> Table:
@@ -101,7 +112,7 @@ def _compact(table: Table) -> Table:
 
 
 @house_style()
-def render(results: Results, command: str = "snakemake -j4 --") -> str:
+def render(results: Results, command: str = "snakemake -j4 --", show_texts: bool = True) -> str:
     names = contents.of_study(results.models, results.kinds.values())
     table_names, figure_names = (
         [n for n in own if n not in contents.AS_IN_THE_PAPER] for own in names
@@ -113,6 +124,7 @@ def render(results: Results, command: str = "snakemake -j4 --") -> str:
         ).read_bytes()
         width = int.from_bytes(picture[16:20]) * 4 // 5  # A PNG's header holds its width there.
         figures.append((name, contents.FIGURES[name].title, width, b64encode(picture).decode()))
+    judged = results.read(results.controls[0].target)["provenance"]
     pages = Environment(
         loader=PackageLoader("relprobe.report", "."),
         autoescape=True,
@@ -122,7 +134,9 @@ def render(results: Results, command: str = "snakemake -j4 --") -> str:
     )
     return pages.get_template("page.html.jinja").render(
         results=results,
-        sections=_sections(results),
+        sections=_sections(results, show_texts),
+        in_prompt=judged["reads"]["in"] == "prompt",
+        methods={name: _meaning(results.settings[name]) for name in results.methods},
         cautions=cautions(results),
         reversals=reversals(results),
         tables={name: _compact(tables.make(name, results)) for name in table_names},

@@ -139,6 +139,10 @@ class Results:
         """The main one first."""
         return [question for question in self.questions if question[:3] == (model, *pair)]
 
+    @property
+    def main_questions(self) -> list[Question]:
+        return [q for q in self.questions if q == self.paraphrases(q.model, q[1:3])[0]]
+
     def of_kind(self, *kinds: str) -> list[str]:
         return [method for method, kind in self.kinds.items() if kind in kinds]
 

@@ -55,17 +55,18 @@ class Preflight(ModelStage):
             cell for cell in dict.fromkeys([*chosen[0], *chosen[1]]) if cell.question in questions
         ]
         stores = {(c.question.dataset, grid.reads(c.question, grid.methods[c.method])) for c in own}
+        datasets = dict.fromkeys(question.dataset for question in questions)
         return cls(
             study=study,
             model=model,
             network=Network.planned(grid, model),
             wordings=[Wording.planned(grid, question) for question in questions],
-            contexts={name: Contexts.planned(grid, name) for name in grid.study(study).pairs},
+            contexts={name: Contexts.planned(grid, name) for name in datasets},
             methods={cell.method: grid.methods[cell.method] for cell in own},
             counts={q: dict(Counter(c.method for c in own if c.question == q)) for q in questions},
             stores={
                 name: {r: grid.representation(r) for d, r in sorted(stores) if d == name}
-                for name in grid.study(study).pairs
+                for name in datasets
             },
             devices=(grid.config.device or "auto", grid.config.fit_device),
         )

@@ -24,6 +24,8 @@ _SOURCES: dict[contents.Source, type[SelectedCells | ControlCells | Verdicts | T
 class ReportStage(StudyStage):
     """Its version is that of the package `report`."""
 
+    version = 2
+
     reads: Sequence[Spec]
 
     def batch(self, cores: int | None) -> tuple[str, str]:
@@ -104,6 +106,7 @@ class Page(ReportStage):
 
     figures: Sequence[Stage]
     tables: Sequence[Stage]
+    show_texts: bool
     command: str = field(compare=False)
 
     @classmethod
@@ -114,10 +117,11 @@ class Page(ReportStage):
             reads=cls.sources_of(grid, study, list(_SOURCES)),
             figures=FigureFiles.of_study(grid, study),
             tables=TableFiles.of_study(grid, study),
+            show_texts=grid.study(study).show_texts,
             command=grid.contents.get("command", "snakemake -j4 --"),
         )
 
     def run(self) -> None:
         from relprobe.report.page import render
 
-        stamps.write_text(self.target, render(self.results(), self.command))
+        stamps.write_text(self.target, render(self.results(), self.command, self.show_texts))

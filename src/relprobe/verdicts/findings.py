@@ -8,6 +8,7 @@ import numpy as np
 from relprobe import metrics
 from relprobe.arrays import Array
 from relprobe.scores import AnsweredRows
+from relprobe.verdicts.answer_gain import answer_gain
 from relprobe.verdicts.intervals import Interval, Jackknife
 
 THRESHOLDS = {
@@ -41,15 +42,7 @@ def findings(test: AnsweredRows, evidence: dict[str, Array], questions: int = 1)
             )
         )
 
-    def f1(name: str) -> metrics.Statistic:
-        return metrics.macro_f1(test.likeliest, evidence[f"answer_{name}"])
-
-    nulls = (
-        f1("random"),
-        f1("constant"),
-        metrics.chance_f1(test.likeliest, evidence["answer_probe"]),
-    )
-    gains = [interval(metrics.difference(f1("probe"), null)) for null in nulls]
+    said, *nulls = (evidence[f"answer_{name}"] for name in ("probe", "random", "constant"))
     planted = explained("planted", "planted_constant")
     labelled = test.labels >= 0
     # Where the labels are the targets, nothing can be left beyond them.
@@ -57,7 +50,7 @@ def findings(test: AnsweredRows, evidence: dict[str, Array], questions: int = 1)
         test.probs[range(len(test)), test.labels] == 1
     ).all()
     shown = {
-        "answer_f1": interval(f1("probe")),
+        "answer_f1": interval(metrics.macro_f1(test.likeliest, said)),
         "explained": interval(explained("probe")),
         "planted_explained": interval(planted),
         "words_explained": interval(explained("lexical")),
@@ -66,7 +59,7 @@ def findings(test: AnsweredRows, evidence: dict[str, Array], questions: int = 1)
         else None,
     }
     decided = {
-        "reads_answer": _with_rare_answers(np.min([own for own in gains if own], axis=0), test),
+        "reads_answer": answer_gain(test.likeliest, said, nulls, interval),
         "reads_distribution": interval(metrics.quotient(explained("probe"), planted)),
         "beyond_words": _as_gain(share(evidence["kl_gain_words"])),
         "beyond_label": _as_gain(share(evidence["kl_gain_label"], labelled))
@@ -111,13 +104,6 @@ def _as_gain(found: Interval | None) -> Interval | None:
         return found
     half = reach**2 / max(found.estimate, reach) / 2
     return found._replace(high=found.estimate + half + np.hypot(half, reach))
-
-
-def _with_rare_answers(gain: Array, test: AnsweredRows) -> Interval:
-    """A jackknife cannot see that two more hits on a rare answer would lift macro F1 a lot."""
-    counts = np.unique(test.likeliest, return_counts=True)[1]
-    (estimate, low, high), lift = gain, 4 / (len(counts) * (counts.min() + 2))
-    return Interval(estimate, low, estimate + np.hypot(high - estimate, lift))
 
 
 def _word(name: str, found: Interval | None) -> str:

@@ -50,9 +50,7 @@ def _scatter(axes: Axes, probs: Array, rows: Rows, words: list[str]) -> None:
 
 def simplex(results: Results) -> Figure:
     """A row for each main paraphrase: on the simplex if it has three answers, else as a scatter."""
-    chosen = [
-        results.paraphrases(model, pair)[0] for model in results.models for pair in results.pairs
-    ]
+    chosen = results.main_questions
     columns = min(4, max(len(results.controls_of(q, results.probe)) for q in chosen))
     has_three = any(len(results.asked(question)["labels"]) == 3 for question in chosen)
     figure, axes = panels.grid(len(chosen), columns + has_three, (1.6, 1.6))
@@ -84,8 +82,9 @@ def peakedness(results: Results) -> Figure:
     figure, axes = panels.grid(1, len(results.pairs), (2.1, 1.6))
     look = styles(results.models)
     for panel, pair in zip(axes[0], results.pairs, strict=True):
-        for model, style in look.items():
-            peaks = results.rows(results.paraphrases(model, pair)[0]).all.probs.max(axis=1)
+        asked = [question for question in results.main_questions if question[1:3] == pair]
+        for question in asked:
+            peaks, style = results.rows(question).all.probs.max(axis=1), look[question.model]
             shares, edges = np.histogram(
                 peaks, 20, (0, 1), weights=np.full(len(peaks), 1 / len(peaks))
             )
@@ -98,9 +97,8 @@ def peakedness(results: Results) -> Figure:
                 markersize=3.5,
                 ax=panel,
             )
-        title = panels.wrapped(
-            " ".join(dict.fromkeys(pair)), results.paraphrases(model, pair)[0].paraphrase
-        )
+        shown = ", ".join(dict.fromkeys(question.paraphrase for question in asked))
+        title = panels.wrapped(" ".join(dict.fromkeys(pair)), shown)
         panel.set(title=title, xlabel="highest probability", xlim=(0, 1))
     axes[0, 0].set_ylabel("share of rows")
     panels.legend(figure, look)

@@ -94,12 +94,14 @@ def _by_paraphrase(results: Results, metrics: Sequence[str], chosen: list[str]) 
         raise InputError(f"The study `{results.name}` has no method that this figure shows.")
 
     def lines(asked: list[Question]) -> Iterator[tuple[str, pl.DataFrame, Style]]:
-        for (second, method), (index, question) in product(enumerate(chosen[:2]), enumerate(asked)):
+        # A paraphrase keeps its colour, although a model may be spared some of them.
+        names = [*dict.fromkeys(q.paraphrase for q in results.questions if q[1:3] == asked[0][1:3])]
+        for (second, method), question in product(enumerate(chosen[:2]), asked):
             rows = of(results.metrics, question).filter(method=method)
             yield (
                 "" if second else _flagged(question.paraphrase, results, question),
                 rows,
-                nth(index)._replace(dashed=second > 0),
+                nth(names.index(question.paraphrase))._replace(dashed=second > 0),
             )
 
     figure = _by_layer(results, metrics, lines, results.pairs, "" if chosen[1:] else chosen[0])

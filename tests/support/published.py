@@ -1,0 +1,231 @@
+"""Every figure of the README and the results page, as the published studies give it.
+
+Run this file to print them, after a study has been rebuilt.
+"""
+
+from functools import cache
+
+import polars as pl
+from project import ROOT
+
+from relprobe.report.formats import shown
+
+STUDIES = ROOT / "results/studies"
+QUESTION = ["model", "dataset", "paraphrase"]
+MODELS = {"smollm2-360m": ("360M", 32), "smollm2-1.7b": ("1.7B", 24)}
+IS_MAIN = pl.struct("model", "dataset").is_first_distinct()
+IS_PLAIN = pl.col("paraphrase") == "plain"
+RELATIONS_LAYER = 14  # the nearest to the middle, as in the study's own table
+
+
+@cache
+def stored(study, name):
+    path = STUDIES / study / name
+    return pl.read_csv(path) if path.suffix == ".csv" else pl.read_parquet(path)
+
+
+def one(study, name, *conditions, **equal):
+    [row] = stored(study, name).filter(*conditions, **equal).to_dicts()
+    return row
+
+
+def markdown(heads, rows):
+    return "\n".join(f"| {' | '.join(line)} |" for line in [heads, ["---"] * len(heads), *rows])
+
+
+def verdict(column, intervals=True):
+    return lambda asked: shown(one("small", "verdicts.csv", **asked), column, intervals)
+
+
+def claim(name, metric):
+    def value(asked):
+        named = pl.col("claim").str.contains(f"^{name}$")
+        return shown(one("small", "tables/claims.csv", named, **asked, metric=metric), "difference")
+
+    return value
+
+
+def cell(method, metric, eighths=4, intervals=True):
+    def value(asked):
+        at = {} if method == "lexical" else {"layer": MODELS[asked["model"]][1] * eighths // 8}
+        row = one("small", "metrics.parquet", **asked, **at, method=method)
+        return shown(row, metric, intervals)
+
+    return value
+
+
+def explains(method, eighths=4):
+    return cell(method, "kl_explained", eighths, intervals=False)
+
+
+def own_score(asked):
+    return shown(one("small", "tables/model-against-labels.csv", **asked), "f1_gt", False)
+
+
+def small(chosen, columns):
+    rows = []
+    for row in stored("small", "verdicts.csv").filter(chosen).to_dicts():
+        asked = {key: row[key] for key in QUESTION}
+        mark = " ∅" if row["verdict"] in ("collapsed", "unanswered") else ""
+        question = f"{row['dataset'].removesuffix('-600').title()} `{row['paraphrase']}`{mark}"
+        rows.append([MODELS[row["model"]][0], question, *(f(asked) for f in columns.values())])
+    return markdown(["model", "question", *columns], rows)
+
+
+def has_lre():
+    found = stored("small", "metrics.parquet").filter(method="lre")
+    return IS_PLAIN & pl.col("model").is_in(found["model"].implode())
+
+
+SMALL = {
+    "verdicts": lambda: small(
+        True,
+        {
+            "the model's F1": own_score,
+            "verdict": lambda asked: f"`{verdict('verdict')(asked)}`",
+            "probe explains": verdict("explained"),
+            "n-grams": verdict("words_explained", False),
+            "the label": verdict("label_explained", False),
+            "beyond the label": verdict("beyond_label"),
+            "linear enough": verdict("linear_enough"),
+        },
+    ),
+    "null": lambda: small(
+        IS_MAIN,
+        {
+            "`random` less `klrp`": claim("random less klrp", "kl"),
+            "`random-adam` less `klrp-adam`": claim("random-adam less klrp-adam", "kl"),
+            "`klrp-adam` explains": cell("klrp-adam", "kl_explained"),
+        },
+    ),
+    "layers": lambda: small(
+        IS_MAIN,
+        {
+            "n-grams": explains("lexical"),
+            **{
+                f"{name}: layer 0, early, middle, last": lambda asked, own=method: ", ".join(
+                    explains(own, eighths)(asked) for eighths in (0, 1, 4, 8)
+                )
+                for name, method in {"last token": "klrp", "mean": "klrp-mean"}.items()
+            },
+            "mean less last token, early": claim("klrp-mean less klrp, early", "kl_explained"),
+            "the same, middle": claim("klrp-mean less klrp, middle", "kl_explained"),
+        },
+    ),
+    "late": lambda: small(
+        IS_MAIN,
+        {
+            "`klrp`": claim("klrp, last less middle", "kl"),
+            "`klrp-adam`": claim("klrp-adam, last less middle", "kl"),
+        },
+    ),
+    "svm": lambda: small(
+        IS_MAIN, {f"`{own}`": cell(own, "f1_llm") for own in ("klrp", "svm", "random")}
+    ),
+    "lre": lambda: small(
+        has_lre(),
+        {
+            "`lre`": cell("lre", "f1_llm", intervals=False),
+            "β": cell("lre", "beta"),
+            "`klrp` less `lre`": claim("klrp less lre", "f1_llm"),
+            "`klrp-adam` less `lre`": claim("klrp-adam less lre", "f1_llm"),
+            "KL explained: `klrp` less `lre-calibrated`": claim(
+                "klrp less lre-calibrated", "kl_explained"
+            ),
+        },
+    ),
+    "paraphrases": lambda: small(
+        ~IS_MAIN,
+        {
+            "F1(LLM) lost": claim("klrp, .+ less this", "f1_llm"),
+            "KL explained lost": claim("klrp, .+ less this", "kl_explained"),
+        },
+    ),
+}
+
+
+def relations():
+    verdicts = stored("relations", "verdicts.csv")
+    names = verdicts["dataset"].to_list()
+
+    def scores(label, name, column, **equal):
+        return [label, *(shown(one("relations", name, dataset=n, **equal), column) for n in names)]
+
+    rows = [
+        scores("the model's accuracy", "tables/model-against-labels.csv", "accuracy"),
+        scores("the majority's accuracy", "tables/model-against-labels.csv", "majority_accuracy"),
+        ["verdict", *(f"`{word}`" for word in verdicts["verdict"])],
+    ]
+    methods = stored("relations", "metrics.parquet")["method"].unique(maintain_order=True)
+    for metric, verb, chosen in (
+        ("kl_explained", "explains", methods),
+        ("f1_llm", "F1(LLM)", ["klrp-in-prompt", "ridge-in-prompt", "lre"]),
+    ):
+        rows += [
+            scores(f"`{own}` {verb}", "metrics.parquet", metric, method=own, layer=RELATIONS_LAYER)
+            for own in chosen
+        ]
+    return markdown(["", *(f"`{name}`" for name in names)], rows)
+
+
+def negation():
+    sides, rows = ("stated", "negated"), []
+    for column, name in (("accuracy", "accuracy"), ("auroc_gt", "AUROC")):
+        found = stored("negation", "tables/model-against-labels.csv").to_dicts()
+        rows.append([f"the model's own {name}", *(shown(row, column) for row in found)])
+    for source in sides:
+        for method in ("klrp", "labels", "mass-mean"):
+            fitted = pl.col("fitted_on").str.starts_with(source) & (pl.col("method") == method)
+            applied = (pl.col("applied_to").str.starts_with(side) for side in sides)
+            found = (one("negation", "tables/transfer.csv", fitted, own) for own in applied)
+            rows.append([f"`{method}`, fitted on {source}", *(shown(r, "auroc_gt") for r in found)])
+    return markdown(["", *(f"on {side}" for side in sides)], rows)
+
+
+def quick():
+    columns = {
+        "probe explains": "explained",
+        "n-grams explain": "words_explained",
+        "the label explains": "label_explained",
+    }
+    rows = [
+        [f"{row['query']}, `{row['paraphrase']}`", f"`{row['verdict']}`"]
+        + [f"{row[name]:z.0%}" for name in columns.values()]
+        for row in stored("quick", "verdicts.csv").to_dicts()
+    ]
+    return markdown(["question", "verdict", *columns], rows)
+
+
+TABLES = {"docs/results.md": SMALL | {"relations": relations, "negation": negation}}
+TABLES["README.md"] = {"quick": quick}
+
+
+def only(values):
+    [value] = set(values)
+    return value
+
+
+def phrases():
+    """By page, each piece of prose that holds a figure."""
+    rows = {name: stored(name, "tables/datasets.csv") for name in ("quick", "small", "negation")}
+    tested = {name: stored(name, "metrics.parquet")["n_test"] for name in ("small", "negation")}
+    chars = dict(rows["small"].select("dataset", "max_chars").rows())
+    layer = only(stored("negation", "tables/transfer.csv")["layer"])
+    betas = stored("small", "metrics.parquet").filter(beta_at_cap=True)["beta"]
+    return {
+        "README.md": [f"the mood of {rows['quick']['rows'].sum()} model-written"],
+        "docs/results.md": [
+            f"Each set has {only(rows['small']['rows'])} rows, of which {only(tested['small'])}",
+            f"at most {chars['lang-600']} characters for Lang, {chars['subj-600']} for Subj, and "
+            f"{max(chars['tense-600'], chars['truth-600'])} for Tense and Truth",
+            f"whose range ends at {only(betas):g}",
+            f"at layer {RELATIONS_LAYER} of {MODELS['smollm2-360m'][1]}",
+            f"{only(rows['negation']['rows']):,} statements",
+            f"at layer {layer}, on the same {only(tested['negation'])} test rows",
+        ],
+    }
+
+
+if __name__ == "__main__":
+    for page, tables in TABLES.items():
+        print(f"# {page}", *(make() for make in tables.values()), *phrases()[page], sep="\n\n")
