@@ -20,7 +20,7 @@ class Skips:
                     f"without `/method`. Write `{ANY}` for any name."
                 )
             queries = (own for name, own in config.queries.items() if pattern[2] in (ANY, name))
-            defined = {
+            defined: dict[str, Collection[str]] = {
                 "model": config.models,
                 "data set": config.datasets,
                 "query": config.queries,
