@@ -180,6 +180,6 @@ def test_a_study_whose_models_are_asked_different_paraphrases_has_its_page(copy_
     }
     copy_of_study.run()
     found = pl.read_csv(copy_of_study.folder / "results/studies/mine/verdicts.csv")
-    assert found["model"].to_list() == ["twin", MODEL, MODEL, MODEL]
+    assert found["model"].to_list() == ["twin", *[f"'{MODEL}"] * 3]  # A CSV guards the "=".
     assert found["paraphrase"].to_list() == ["chat", "chat", "plain", "plain"]
     assert not (copy_of_study.folder / "results/answers/twin/d/q/plain").exists()
