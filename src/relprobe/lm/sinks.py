@@ -10,9 +10,14 @@ from relprobe.config import Representation
 from relprobe.errors import listing
 from relprobe.lm.positions import alone
 from relprobe.lm.tokens import Tokens
-from relprobe.spans import characters
+from relprobe.spans import characters, check_spans
 
 _LONGEST_TOKEN = 40  # characters; what ends later need not be tokenized
+
+
+def check_reading(tokens: Tokens, contexts: Sequence[str], reads: Representation) -> list[str]:
+    """All warnings about where these contexts are read, or a refusal."""
+    return check_spans(contexts, reads) + check_sinks(tokens, contexts, reads)
 
 
 def check_sinks(tokens: Tokens, contexts: Sequence[str], reads: Representation) -> list[str]:

@@ -24,7 +24,7 @@ from relprobe.lm.jacobians import sampled_expansion
 from relprobe.lm.model import OTHER_SHAPE, LanguageModel
 from relprobe.lm.prompt import Prompter
 from relprobe.lm.readout import head_for
-from relprobe.lm.sinks import check_sinks
+from relprobe.lm.sinks import check_reading
 from relprobe.notebook.result import QUESTION, STUDY, Result
 from relprobe.notebook.setting import Source, rows_of, source_of, wording_of
 from relprobe.plan.catalogue import check_methods
@@ -32,7 +32,6 @@ from relprobe.plan.grid import Grid
 from relprobe.progress import progress
 from relprobe.rehearsal import Check
 from relprobe.rows import Rows, described_labels, given_answers
-from relprobe.spans import check_spans
 from relprobe.trying import prompter_for
 from relprobe.verdicts.crossfit import cross_fit
 
@@ -157,8 +156,7 @@ class _Session:
         found, memory, layers = {}, self.source.memory, range(self.model.depth + 1)
         for name in names:
             reads = self.grid.representation(name)
-            self.warnings += check_spans(self.texts, reads)
-            self.warnings += check_sinks(self.model.tokens, self.texts, reads)
+            self.warnings += check_reading(self.model.tokens, self.texts, reads)
             prompter = self.prompter if reads.within == "prompt" else None
             tokens = [tokens_read(self.model, prompter, text) for text in self.texts]
             spans = [fields_of(text).get(reads.span or "") for text in self.texts]

@@ -98,9 +98,8 @@ def _meaning(method: Method) -> str:
     """What its kind is, and the keys that the config gives it."""
     given = method.model_dump(mode="json", exclude_defaults=True, exclude={"kind"})
     keys = ", ".join(f"{key}: {value}" for key, value in given.items())
-    return (inspect.getdoc(method) or "").partition("\n")[0].replace("`", "") + f" ({keys})" * bool(
-        keys
-    )
+    summary = (inspect.getdoc(method) or "").partition("\n")[0].replace("`", "")
+    return f"{summary} ({keys})" if keys else summary
 
 
 def _compact(table: Table) -> Table:

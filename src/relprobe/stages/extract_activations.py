@@ -51,14 +51,13 @@ class Vectors(Shard):
     def run_together(cls, stages: Sequence[Self]) -> None:
         from relprobe.context import contexts_of
         from relprobe.lm.activations import read_together
-        from relprobe.lm.sinks import check_sinks
-        from relprobe.spans import check_spans
+        from relprobe.lm.sinks import check_reading
 
         first, table = stages[0], stages[0].texts.table()
         network, reads = first.network, [stage.reads for stage in stages]
         with located(f"datasets.{first.texts.dataset}"):
             every, tokens = contexts_of(table), network.checkpoint.tokens
-            warnings = [check_spans(every, own) + check_sinks(tokens, every, own) for own in reads]
+            warnings = [check_reading(tokens, every, own) for own in reads]
         for warning in dict.fromkeys(chain(*warnings)):
             log.warning("%s: %s", first.texts.dataset, warning)
         prompter = first.wording.prompter(network, table) if first.wording else None

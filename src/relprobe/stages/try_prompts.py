@@ -159,9 +159,8 @@ class Preflight(ModelStage):
     def _check_rows(self, wording: Wording, table: "pl.DataFrame") -> None:
         """What needs no weights is checked on all rows."""
         from relprobe.context import contexts_of
-        from relprobe.lm.sinks import check_sinks
+        from relprobe.lm.sinks import check_reading
         from relprobe.rows import answers_for
-        from relprobe.spans import check_spans
 
         dataset, paraphrase, texts = (
             wording.question.dataset,
@@ -172,8 +171,7 @@ class Preflight(ModelStage):
             paraphrase.wording, "/".join(wording.question[2:])
         )
         for reads in self.stores[dataset].values():
-            found = check_spans(texts, reads)
-            found += check_sinks(self.network.checkpoint.tokens, texts, reads)
+            found = check_reading(self.network.checkpoint.tokens, texts, reads)
             warnings += [f"{dataset}: {warning}" for warning in found]
         for warning in dict.fromkeys(warnings):
             log.warning(warning)
