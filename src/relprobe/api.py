@@ -13,12 +13,11 @@ from relprobe.arrays import Array
 from relprobe.config import load_config
 from relprobe.contexts.split import VALIDATION_SHARE, choose
 from relprobe.contexts.texts import MIN_ROWS
-from relprobe.errors import InputError
+from relprobe.errors import InputError, look_up
 from relprobe.fitted import Folder, built
 from relprobe.fitted import Probe as Probe
 from relprobe.fitted import load_probe as load_probe
 from relprobe.plan import catalogue
-from relprobe.plan.grid import look_up
 
 
 def _parts(first: Path, contexts: Path, folder: Folder) -> list[Path]:

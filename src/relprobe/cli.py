@@ -9,10 +9,9 @@ from typing import Any
 
 import relprobe
 from relprobe.config import Dataset, Paraphrase, Reading, load_config, validated
-from relprobe.errors import FAILED, InputError
+from relprobe.errors import FAILED, InputError, look_up
 from relprobe.folders import init as init
 from relprobe.jobs.failure import explain
-from relprobe.plan.grid import look_up
 from relprobe.plan.reference import meanings, reference
 
 _READING = ("text", "context", "messages", "fields", *Reading.model_fields)

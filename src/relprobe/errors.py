@@ -1,8 +1,11 @@
 """The error for mistakes that the user can mend."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from difflib import get_close_matches
+from typing import TypeVar
+
+Value = TypeVar("Value")
 
 # How a job's log ends: with this word, or with this prefix and the reason.
 FINISHED = "finished"
@@ -58,6 +61,12 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if near := get_close_matches(name, names, n=1):
         return f"Did you mean `{near[0]}`?"
     return f"Choose from: {listing(names, most=20)}."
+
+
+def look_up(noun: str, name: str, defined: Mapping[str, Value]) -> Value:
+    if name not in defined:
+        raise InputError(f"There is no {noun} `{name}`. {suggest(name, defined)}")
+    return defined[name]
 
 
 def listing(items: Iterable[object], most: int = 5) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from relprobe.cells import MODEL, Cell, Question, middle_layer
 from relprobe.config import (
@@ -16,20 +16,13 @@ from relprobe.config import (
     Study,
 )
 from relprobe.contexts.locate import checksum
-from relprobe.errors import InputError, Mistakes, located, suggest
+from relprobe.errors import InputError, Mistakes, located
+from relprobe.errors import look_up as look_up
 from relprobe.plan import catalogue, sources
 from relprobe.plan.skips import Skips
 
 VERDICT_METHODS = ("klrp", "random", "constant", "lexical")
 RESERVED = ("preflight",)
-
-Value = TypeVar("Value")
-
-
-def look_up(noun: str, name: str, defined: dict[str, Value]) -> Value:
-    if name not in defined:
-        raise InputError(f"There is no {noun} `{name}`. {suggest(name, defined)}")
-    return defined[name]
 
 
 def null_for(reads: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from relprobe.config import Config
-from relprobe.errors import InputError, suggest
+from relprobe.errors import InputError, look_up
 
 ANY = "*"
 
@@ -28,8 +28,8 @@ class Skips:
                 "method": methods,
             }
             for name, (noun, known) in zip(pattern, defined.items(), strict=False):
-                if name != ANY and name not in known:
-                    raise InputError(f"There is no {noun} `{name}`. {suggest(name, sorted(known))}")
+                if name != ANY:
+                    look_up(noun, name, dict.fromkeys(sorted(known)))
 
     def covers(self, *names: str) -> bool:
         return any(

@@ -9,8 +9,8 @@ from typing import Self
 from relprobe import cells, receipts, stamps
 from relprobe.config import Dataset
 from relprobe.contexts.locate import locate
-from relprobe.errors import InputError, located
-from relprobe.plan.grid import Grid, look_up
+from relprobe.errors import InputError, located, look_up
+from relprobe.plan.grid import Grid
 from relprobe.stages import Cost, Stage
 from relprobe.stages._shards import shard_count
 from relprobe.stages.extract_answers import Answers
