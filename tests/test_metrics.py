@@ -87,8 +87,8 @@ def test_chance_f1_is_that_of_shuffled_predictions():
     )
 
 
-@pytest.mark.parametrize("wrong", [[0, 1] * 4, [1] * 20])
-def test_a_few_rows_or_one_answer_give_no_score_where_the_model_is_wrong(wrong):
+@pytest.mark.parametrize("wrong", [[0, 1] * 4, [1] * 20, [0] * 9 + [1] * 40])
+def test_a_few_rows_or_nearly_one_answer_give_no_score_where_the_model_is_wrong(wrong):
     said = np.array([*wrong, *[0, 1] * 10])
     labels, probs = (
         np.where(np.arange(len(said)) < len(wrong), 1 - said, said),
@@ -96,6 +96,16 @@ def test_a_few_rows_or_one_answer_give_no_score_where_the_model_is_wrong(wrong):
     )
     found = probe_scores(answered(probs, labels), np.log(probs), np.log([0.5, 0.5]))
     assert (found["f1_llm_wrong"], found["n_wrong"]) == (None, len(wrong))
+
+
+@pytest.mark.parametrize(("rare", "is_scored"), [(1, False), (4, False), (5, True)])
+def test_an_auroc_that_hangs_on_a_few_rows_is_no_score(rare, is_scored):
+    said = (np.arange(300) < rare).astype(int)
+    rows = answered(np.eye(2)[said] * 0.8 + 0.1, said)
+    guessed = np.log(np.random.default_rng(0).dirichlet([1, 1], 300))
+    found = probe_scores(rows, guessed, np.log([0.5, 0.5]))
+    scores = found["auroc_llm"], found["auroc_gt_low"], model_scores(rows)["auroc_gt"]
+    assert [score is not None for score in scores] == [is_scored] * 3
 
 
 def test_the_models_scores():

@@ -12,7 +12,10 @@ PROBE_METRICS = (
     *("f1_gt", "f1_llm", "f1_llm_wrong", "kl", "kl_explained"),
     *("auroc_llm", "auroc_gt", "accuracy_gt", "calibration_error"),
 )
-FEW_WRONG = 10  # With fewer rows that the model gets wrong, a score on them means nothing.
+# A score needs this many rows besides those of the commonest class. With fewer, a constant does as
+# well as a probe, and a bootstrap cannot see how much hangs on those rows.
+FEW_WRONG = 10
+FEW_RANKED = 5
 LOW_MASS = 0.05  # Under this label mass, the user is warned.
 
 
@@ -42,6 +45,16 @@ class AnsweredRows:
 Answered = AnsweredRows  # its earlier name
 
 
+def _besides_commonest(classes: Array) -> int:
+    return len(classes) - int(np.bincount(classes, minlength=1).max())
+
+
+def _auroc(truth: Array, scores: Array) -> metrics.Statistic | None:
+    known = truth >= 0
+    is_enough = _besides_commonest(truth[known]) >= FEW_RANKED
+    return metrics.macro_auroc(truth, scores, known) if is_enough else None
+
+
 def probe_statistics(
     test: AnsweredRows, log_predicted: Array, log_constant: Array, has_kl: bool = True
 ) -> dict[str, metrics.Statistic | None]:
@@ -68,11 +81,11 @@ def probe_scores(
     statistics = probe_statistics(test, log_predicted, log_constant, has_kl)
     labelled, predicted = test.labels >= 0, log_predicted.argmax(axis=1)
     wrong = test.likeliest[labelled & (test.labels != test.likeliest)]
-    if len(wrong) < FEW_WRONG or len(set(wrong)) < 2:  # A constant scores 1 on a single answer.
+    if _besides_commonest(wrong) < FEW_WRONG:
         statistics["f1_llm_wrong"] = None
     statistics |= {
-        "auroc_llm": metrics.macro_auroc(test.likeliest, log_predicted),
-        "auroc_gt": metrics.macro_auroc(test.labels, log_predicted, labelled),
+        "auroc_llm": _auroc(test.likeliest, log_predicted),
+        "auroc_gt": _auroc(test.labels, log_predicted),
         "accuracy_gt": metrics.mean(test.labels == predicted, labelled),
         "calibration_error": metrics.calibration_error(test.probs, log_predicted)
         if has_kl
@@ -93,7 +106,7 @@ def model_scores(rows: AnsweredRows, ratings: Array | None = None) -> dict[str, 
     statistics = {
         "f1_gt": metrics.macro_f1(rows.labels, rows.likeliest, labelled),
         "accuracy": metrics.mean(rows.labels == rows.likeliest, labelled),
-        "auroc_gt": metrics.macro_auroc(rows.labels, rows.probs, labelled),
+        "auroc_gt": _auroc(rows.labels, rows.probs),
         "majority_f1": metrics.macro_f1(rows.labels, majority, labelled),
         "majority_accuracy": metrics.mean(rows.labels == majority, labelled),
         "css": metrics.collapse_score(rows.probs),

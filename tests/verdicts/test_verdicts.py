@@ -12,7 +12,7 @@ from relprobe import metrics, probes
 from relprobe.contexts.split import folds, split
 from relprobe.rows import Rows
 from relprobe.scores import model_scores
-from relprobe.verdicts import judge
+from relprobe.verdicts import judge, judge_answers
 from relprobe.verdicts.answer_gain import answer_gain
 from relprobe.verdicts.crossfit import cross_fit
 from relprobe.verdicts.findings import findings
@@ -69,6 +69,11 @@ def judged(*given, **more):
 )
 def test_a_planted_case_gets_its_verdict(expected, logits, texts, mass):
     assert judged(logits, texts, mass)["verdict"] == expected
+
+
+@pytest.mark.parametrize(("top", "said"), [(1, "100%"), (0.9999, "99.9%"), (0.993, "99.3%")])
+def test_only_every_row_is_called_100_percent(top, said):
+    assert f" {said} of the rows" in judge_answers({"label_mass": 1, "top_share": top, "css": 1})[1]
 
 
 def test_beyond_label_tells_a_readable_label_from_more():

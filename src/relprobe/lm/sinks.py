@@ -32,8 +32,8 @@ def check_sinks(tokens: Tokens, contexts: Sequence[str], reads: Representation) 
         return []
     found = [repr(str(context)[:60]) for context in contexts if is_first(context)]
     warning = (
-        f"{len(found):,} contexts are read at their first token: {listing(found, 3)}. This model "
-        "puts no token before a text, so that vector is an outlier, and can ruin a probe's KL. "
-        "Remove those rows, or put a word before every context."
+        f"Contexts that are read at their first token: {listing(found, 3)}. This model puts no "
+        "token before a text, so that vector is an outlier, and can ruin a probe's KL. Remove "
+        "those rows, or put a word before every context."
     )
     return [warning] * bool(found)

@@ -15,7 +15,7 @@ from relprobe.stages.transfer_probes import Transfer
 class Verdicts(StudyStage):
     rule = "judge"
     outputs = (cells.VERDICTS, cells.CONTROL_METRICS, cells.LEARNING)
-    version = 2
+    version = 3
 
     controls: ControlCells
     evidence: Sequence[Evidence]

@@ -1,5 +1,6 @@
 """What a probe's score means. docs/verdicts.md gives the reason for each threshold."""
 
+from math import floor
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from relprobe import metrics
@@ -47,8 +48,9 @@ def judge_answers(llm: dict[str, Any]) -> tuple[str, str] | None:
         )
     top, css = llm["top_share"], llm["css"]
     if top >= ONE_ANSWER or (top >= MOSTLY_ONE_ANSWER and css >= FLAT_CSS) or css >= CONSTANT_CSS:
+        share = floor(1_000 * top + 1e-6) / 10  # Rounded down, so that 100% means every row.
         return "collapsed", (
-            f"The model's answer hardly depends on the context: it gives one answer on {top:.0%} "
+            f"The model's answer hardly depends on the context: it gives one answer on {share:g}% "
             f"of the rows, and its CSS is {css:.3f}."
         )
     return None
