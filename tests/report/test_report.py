@@ -17,7 +17,7 @@ from documents import browse, compile_latex, needs_chromium, needs_latex
 from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib.text import Text
-from project import CELL, CELLS
+from project import CELL, CELLS, ROOT
 
 from relprobe.report import contents, tables
 from relprobe.report.figures import layers, panels
@@ -76,7 +76,27 @@ def test_the_latex_compiles_and_shows_the_text(study, tmp_path):
     )
     for expected in ("1%&$", *awkward[:5], "[U+8BED]"):
         assert expected in shown
-    assert re.search(r"\d\.\d\d \[0\.\d+, [01]\.\d+\]", shown)
+    assert "Brackets are 97.5% intervals." in shown
+
+
+@needs_latex
+def test_in_latex_a_question_heads_its_rows_and_an_interval_stands_below_its_value(tmp_path):
+    rows = {"model": "m", "dataset": ["a"] * 30 + ["b"], "method": "own", "kl": -0.5}
+    table = Table("T", pl.DataFrame(rows | {"kl_low": -0.75, "kl_high": 0.25}))
+    shown = "".join(compile_latex([as_latex(table)], tmp_path).split())
+    row = "own-0.50[-0.75,0.25]".replace("-", "\N{MINUS SIGN}")
+    assert shown.count(row) == 31 and shown.count(f"m/a{row}") == 2 and f"m/b{row}" in shown
+
+
+@needs_latex
+@pytest.mark.parametrize("more", [r"\usepackage{graphicx}", ""])
+def test_with_graphicx_every_published_table_fits_an_articles_page(more, tmp_path):
+    paths = ROOT.glob("results/studies/small/tables/*.tex")
+    fragments = [rf"\noindent {path.read_text('utf-8')}" for path in paths]
+    compile_latex(fragments, tmp_path, r"\usepackage{booktabs}" + more)
+    log = (tmp_path / "all.log").read_text("latin-1")
+    overfull = re.findall(r"Overfull.*(?:too high|\d\d\.\d+pt too wide)", log)
+    assert bool(overfull) != bool(more), overfull
 
 
 @given(st.text(st.sampled_from("=+-@ \t\r\n;,\"'a1"), min_size=1, max_size=6))
@@ -125,7 +145,9 @@ def test_the_page_follows_the_studys_probe_methods_and_show_texts(study, copy_of
     )
     assert "without the prompt" in alone and "without the prompt" not in inside
     assert "مرحبا" in alone and "مرحبا" not in inside
-    assert re.search("lre-calibrated</code>: The linear relational.*calibrated: True", inside)
+    assert re.search("lre-calibrated</code>: The linear relational.*calibrated is true", inside)
+    assert re.search("klrp-in-prompt</code>: .*last token of the text inside the prompt", inside)
+    assert re.search("klrp-mean</code>: .*It reads the mean of the tokens of the text[.]", alone)
 
 
 @needs_chromium
@@ -234,3 +256,17 @@ def test_the_other_figures_plot_the_stored_values(study, results):
         source_paraphrase="chat", paraphrase="plain", method="klrp"
     )
     assert matrix[0, 1] == own["kl_explained"].item() != matrix[1, 0]
+
+
+def test_the_figure_of_transfer_shows_auroc_against_the_labels(results, monkeypatch):
+    rows = results.transfer_at_verdicts().with_columns(auroc_llm=0.75, auroc_gt=0.25)
+    monkeypatch.setattr(results, "transfer_at_verdicts", lambda: rows)
+    heat = contents.FIGURES["transfer"].make(results).axes[1:3]
+    assert [set(panel.collections[0].get_array().flat) for panel in heat] == [{0.75}, {0.25}]
+
+
+def test_up_to_nine_chosen_layers_all_have_a_tick():
+    panel, chosen = panels.grid(1, 1)[1][0, 0], list(range(2, 36, 4))
+    rows = pl.DataFrame({"layer": chosen, "kl": 1.0, "kl_low": 0.0, "kl_high": 2.0})
+    panels.curve(panel, rows, "kl", nth(0))
+    assert panel.get_xticks().tolist() == chosen

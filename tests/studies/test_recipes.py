@@ -61,7 +61,7 @@ def run(tmp_path):
 def test_truth_under_negation(run, tmp_path):
     shown, cells, _ = run(0)
     assert re.search(
-        "`labels` of .*stated.* is reversed on denied.*labels falls from 1.00 to 0.0", shown
+        "probe labels of .*stated.* is reversed on denied.*labels falls from 1.00 to 0.0", shown
     )
     # The city comes first, so its representation cannot know what is said of it.
     assert (cells.filter(method="klrp-subject")["auroc_gt"] == 0.5).all()

@@ -14,10 +14,10 @@ needs_chromium = pytest.mark.skipif(
 )
 
 
-def compile_latex(fragments, folder):
-    """The text of the PDF that the fragments give."""
+def compile_latex(fragments, folder, packages=r"\usepackage[paperwidth=60cm]{geometry}"):
+    """The text of the PDF that the fragments give. LaTeX's log is left in `all.log`."""
     body = "\n\\clearpage\n".join(fragments)
-    preamble = r"\documentclass{article}\usepackage[paperwidth=60cm]{geometry}\usepackage{booktabs}"
+    preamble = r"\documentclass{article}" + packages
     (folder / "all.tex").write_text(
         f"{preamble}\\begin{{document}}\n{body}\\end{{document}}", "utf-8"
     )

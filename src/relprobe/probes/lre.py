@@ -18,7 +18,11 @@ _TUNING_ROWS = 2_000
 
 
 class Settings(Method):
-    """The linear relational embedding. It needs a plain paraphrase."""
+    """The linear relational embedding: the model's own computation, linearised around a few
+    contexts, with a fitted scale β.
+
+    It needs a plain paraphrase.
+    """
 
     needs = ("activations", "jacobians")
     version = 2

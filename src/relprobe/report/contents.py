@@ -47,6 +47,7 @@ TABLES = {
         "The verdicts, and the share of the KL that each predictor explains on held-out rows",
         "tables.verdicts",
         reads=("verdicts",),
+        unprinted=("confidence",),
     ),
     "model-against-labels": Exhibit(
         "The model against the labels, the majority baseline, and collapse",
@@ -79,7 +80,7 @@ TABLES = {
 }
 FIGURES = {
     "kl-explained-by-layer": Exhibit(
-        "The share of the KL that the probe and its controls explain, by layer",
+        "The share of the KL that the probe and its controls explain on the test part, by layer",
         "figures.verdicts.explained",
         reads=("verdicts",),
     ),

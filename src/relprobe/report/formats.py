@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from relprobe.cells import Question
+from relprobe.report import latex
+
 HEADINGS = {
     "dataset": "data set",
     "f1_gt": "F1(GT)",
@@ -16,10 +19,16 @@ HEADINGS = {
     "n_wrong": "rows model wrong",
     "n_test": "test rows",
     "n_tested": "rows tested",
+    "n_seen": "rows seen in training",
+    "n": "rows",
+    "empty": "dropped as empty",
+    "too_long": "dropped as too long",
+    "by_preparation": "dropped in preparation",
+    "over_limit": "dropped beyond the limit",
     "auroc_llm": "AUROC(LLM)",
     "auroc_gt": "AUROC(GT)",
     "explained": "probe explains",
-    "planted_explained": "a linear relation",
+    "planted_explained": "a planted linear relation",
     "words_explained": "n-grams",
     "label_explained": "the label",
 }
@@ -27,7 +36,7 @@ _MARKS = {
     ("converged", False): ("†", "The fit did not converge."),
     ("beta_at_cap", True): ("‡", "LRE's β is at the top of its range."),
 }
-_LATEX_ROWS = 40  # A tabular cannot break across pages, so a long table is several.
+_SUBHEADINGS = dict.fromkeys(Question._fields, "{}") | {"fitted_on": "fitted on {}"}
 _FORMULA = r"^(\s*[=+\-@]|[\t\r'])"
 
 
@@ -68,7 +77,9 @@ class Table(NamedTuple):
             for (key, when), own in _MARKS.items()
             if key in self.rows and when in self.rows[key].to_list()
         )
-        return " ".join(map(" ".join, used))
+        levels = self.rows["confidence"].unique() if "confidence" in self.rows else []
+        notes = (f"Brackets are {100 * level:.4g}% intervals." for level in levels)
+        return " ".join([*notes, *map(" ".join, used)])
 
 
 def _number(value: float) -> str:
@@ -124,68 +135,18 @@ def as_markdown(table: Table) -> str:
     )
 
 
-_LATEX = {
-    **{sign: "\\" + sign for sign in "#$%&_{}"},
-    **{sign: "{" + sign + "}" for sign in "[]*-`'"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    '"': r"\texttt{\char34}",
-    "\n": r"\textbackslash{}n ",
-    "–": "--",
-    "†": r"\dag{}",
-    "‡": r"\ddag{}",
-    "β": r"$\beta$",
-    "␣": r"\textvisiblespace{}",
-}
-_EVERY_ENGINE = re.compile("[ -~¡¿À-ÏÑ-ÖØ-Ýß-ïñ-öø-ý]")
-
-
-def _latex_character(character: str) -> str:
-    if character in _LATEX or _EVERY_ENGINE.match(character):
-        return _LATEX.get(character, character)
-    code = f"{{[}}U+{ord(character):04X}{{]}}"
-    # XeLaTeX and LuaLaTeX set the character itself, and pdfLaTeX, which would stop, its code.
-    return (
-        rf"\ifdefined\Umathchar {character}\else {code}\fi{{}}" if character.isprintable() else code
-    )
-
-
-def _set_as_number(cell: str, text: str) -> str:
-    """With true minus signs, and its interval in smaller type."""
-    if not (found := re.fullmatch(r"(-?\d+\.\d+)(?: \[(-?[\d.]+), (-?[\d.]+)\])?", cell)):
-        return text
-    return f"${found[1]}$" + (rf" {{\scriptsize$[{found[2]}, {found[3]}]$}}" if found[2] else "")
-
-
 def as_latex(table: Table) -> str:
-    def line(cells: list[str]) -> str:
-        texts = ("".join(map(_latex_character, cell)) for cell in cells)
-        return " & ".join(map(_set_as_number, cells, texts)) + r" \\"
-
-    rows, layout = table.cells(intervals=True), ""
-    for index, column in enumerate(table.columns):
-        long = any(len(row[index]) > 30 for row in rows)
-        layout += "r" if table.is_numeric(column) else r"p{0.27\linewidth}" if long else "l"
-    lines = [f"% {table.title}. The rules are those of booktabs, if it is loaded."]
-    lines += [rf"\providecommand{{\{rule}rule}}{{\hline}}" for rule in ("top", "mid", "bottom")]
-    step = _LATEX_ROWS // 5 if "p{" in layout else _LATEX_ROWS
-    for start in range(0, len(rows) or 1, step):
-        lines += [r"\par\medskip\noindent"] if start else []
-        lines += [
-            rf"\begin{{tabular}}{{{layout}}}",
-            r"\toprule",
-            line([*map(heading, table.columns)]),
-        ]
-        lines += [
-            r"\midrule",
-            *map(line, rows[start : start + step]),
-            r"\bottomrule",
-            r"\end{tabular}",
-        ]
-    if table.footnote:
-        lines.append(r"\par\noindent " + "".join(map(_latex_character, table.footnote)))
-    return "\n".join(lines) + "\n"
+    """The question heads its rows, since four columns of names would fill half of the line."""
+    named = [c for c in table.columns if c in _SUBHEADINGS] if "model" in table.columns else []
+    rest = table._replace(unprinted=(*table.unprinted, *named))
+    return latex.tabulars(
+        table.title,
+        [*map(heading, rest.columns)],
+        [*map(rest.is_numeric, rest.columns)],
+        rest.cells(intervals=True),
+        [
+            " / ".join(_SUBHEADINGS[c].format(row[c]) for c in named)
+            for row in table.rows.to_dicts()
+        ],
+        table.footnote,
+    )

@@ -1,6 +1,5 @@
 """A study on one page that needs no network and runs no script."""
 
-import inspect
 import shlex
 from base64 import b64encode
 from io import BytesIO
@@ -13,12 +12,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from relprobe import cells, metrics
 from relprobe.cells import Question
-from relprobe.config import Method
 from relprobe.report import contents, tables
 from relprobe.report.census import describe
 from relprobe.report.figures import house_style
 from relprobe.report.figures.verdicts import overview
 from relprobe.report.formats import Table, heading, shown
+from relprobe.report.methods import meaning
 from relprobe.report.results import Results, of
 from relprobe.report.summary import cautions, reversals
 from relprobe.verdicts.findings import THRESHOLDS
@@ -41,15 +40,15 @@ def _disagreements(results: Results, question: Question, show_texts: bool) -> Ta
     predicted = results.predictions(best)
     kl = metrics.kl_rows(rows.test.probs, predicted)
     worst = np.argsort(-kl, kind="stable")[:_DISAGREEMENTS]
-    test = rows.test[worst]
+    test, words = rows.test[worst], results.words(question)
 
     def said(probs: np.ndarray) -> list[str]:
-        return [f"{rows.labels[row.argmax()]} {row.max():.2f}" for row in probs]
+        return [f"{words[row.argmax()]} ({row.max():.2f})" for row in probs]
 
     columns = {
         "id": test.ids,
         "context": rows.texts(test).tolist(),
-        "label": [rows.labels[label] if label >= 0 else None for label in test.labels],
+        "label": [words[label] if label >= 0 else None for label in test.labels],
         "model": said(test.probs),
         "probe": said(np.exp(predicted[worst])),
         "kl": kl[worst],
@@ -94,14 +93,6 @@ def _sections(results: Results, show_texts: bool) -> list[dict[str, Any]]:
     return sections
 
 
-def _meaning(method: Method) -> str:
-    """What its kind is, and the keys that the config gives it."""
-    given = method.model_dump(mode="json", exclude_defaults=True, exclude={"kind"})
-    keys = ", ".join(f"{key}: {value}" for key, value in given.items())
-    summary = (inspect.getdoc(method) or "").partition("\n")[0].replace("`", "")
-    return f"{summary} ({keys})" if keys else summary
-
-
 def _compact(table: Table) -> Table:
     """With the question in one column, so that the table fits a page."""
     if not set(Question._fields) <= set(table.rows.columns):
@@ -135,7 +126,7 @@ def render(results: Results, command: str = "snakemake -j4 --", show_texts: bool
         results=results,
         sections=_sections(results, show_texts),
         in_prompt=judged["reads"]["in"] == "prompt",
-        methods={name: _meaning(results.settings[name]) for name in results.methods},
+        methods={name: meaning(results, name) for name in results.methods},
         cautions=cautions(results),
         reversals=reversals(results),
         tables={name: _compact(tables.make(name, results)) for name in table_names},

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _GREYS = ("#555555", "#999999")
-_MARKERS = "os^DvPX<>"
+_MARKERS = "os^DPX<>*"  # A downward triangle is kept for values below an axis.
 
 
 class Style(NamedTuple):

@@ -135,6 +135,12 @@ class Results:
     def census(self, dataset: str) -> store.Record:
         return self.read(cells.CENSUS.format(dataset=dataset))
 
+    def words(self, question: Question) -> list[str]:
+        """The answers as the model gives them, since a label may be a mere number."""
+        asked = self.asked(question)
+        answers = asked.get("paraphrase", {}).get("answers", {})
+        return [answers.get(label, label) for label in asked["labels"]]
+
     def paraphrases(self, model: str, pair: tuple[str, str]) -> list[Question]:
         """The main one first."""
         return [question for question in self.questions if question[:3] == (model, *pair)]

@@ -55,7 +55,7 @@ def reversals(results: Results) -> list[str]:
             is_void = metric == "auroc_llm" and {source, target} & idle
             if not is_void and clear(row, metric, "_high") < 0.5 < clear(own, metric, "_low"):
                 lines.append(
-                    f"`{row['method']}` of {'/'.join(source)} is reversed on "
+                    f"The probe {row['method']} of {'/'.join(source)} is reversed on "
                     f"{'/'.join(target[1:])}: "
                     f"its AUROC against {against} falls from {own[metric]:.2f} to "
                     f"{row[metric]:.2f}."

@@ -50,7 +50,7 @@ def verdicts(results: Results) -> pl.DataFrame:
     shares = "explained", "planted_explained", "words_explained", "label_explained"
     rows = frame(results.judged["verdicts"])
     words = rows.select(pl.col(*THRESHOLDS).cast(pl.String))
-    picked = _picked(rows, "verdict", "layer", *shares, "n_tested", "converged")
+    picked = _picked(rows, "verdict", "layer", *shares, "n_tested", "confidence", "converged")
     return picked.select(pl.exclude("target"), *words, "target")
 
 

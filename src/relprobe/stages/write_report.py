@@ -5,7 +5,8 @@ from dataclasses import field
 from typing import Self
 
 from relprobe import cells, stamps
-from relprobe.plan.grid import Grid, look_up
+from relprobe.errors import look_up
+from relprobe.plan.grid import Grid
 from relprobe.report import contents
 from relprobe.stages import Spec, Stage
 from relprobe.stages._studies import ControlCells, Outline, SelectedCells, StudyStage
@@ -24,7 +25,7 @@ _SOURCES: dict[contents.Source, type[SelectedCells | ControlCells | Verdicts | T
 class ReportStage(StudyStage):
     """Its version is that of the package `report`."""
 
-    version = 2
+    version = 3
 
     reads: Sequence[Spec]
 

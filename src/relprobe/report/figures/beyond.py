@@ -1,5 +1,6 @@
 """Interventions, transfer and the relational map."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import product
 from typing import Any
@@ -98,10 +99,12 @@ def ranks(results: Results) -> Figure:
 
 def transfer(results: Results) -> Figure:
     rows = results.transfer_at_verdicts().filter(method=results.probe)
-    side = 2.6 + 0.3 * len(results.questions) // len(results.models)
-    figure, axes = panels.grid(len(results.models), 2, (side + 1.2, side - 0.2))
-    cases = product(results.models, ("kl_explained", "auroc_llm"))
-    for panel, (model, metric) in zip(axes.flat, cases, strict=True):
+    side = 2.2 + 0.36 * max(Counter(q.model for q in results.questions).values())
+    metrics = ["kl_explained", "auroc_llm", *["auroc_gt"] * rows["auroc_gt"].is_not_null().any()]
+    cases = list(product(metrics, results.models))
+    columns = len(results.models) if results.models[1:] or side > 4.5 else len(metrics)
+    figure, axes = panels.grid(len(cases) // columns, columns, (side + 1.2, side - 0.2))
+    for panel, (metric, model) in zip(axes.flat, cases, strict=True):
         asked = [question[1:] for question in results.questions if question.model == model]
         matrix, layers = np.full((len(asked), len(asked)), np.nan), {}
         for row in rows.filter(model=model).iter_rows(named=True):

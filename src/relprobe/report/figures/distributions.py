@@ -6,7 +6,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from relprobe.arrays import Array
-from relprobe.cells import Question
 from relprobe.report.figures import panels
 from relprobe.report.palette import nth, styles
 from relprobe.report.results import Results
@@ -14,13 +13,6 @@ from relprobe.rows import Rows
 
 _CORNERS = np.array([[0, 0], [1, 0], [0.5, np.sqrt(3) / 2]])
 _MOST_POINTS = 2_000
-
-
-def _words(results: Results, question: Question) -> list[str]:
-    """The answers as the model gives them, since a label may be a mere number."""
-    asked = results.asked(question)
-    answers = asked.get("paraphrase", {}).get("answers", {})
-    return [answers.get(label, label)[:14] for label in asked["labels"]]
 
 
 def _triangle(axes: Axes, probs: Array, rows: Rows, words: list[str]) -> None:
@@ -58,16 +50,13 @@ def simplex(results: Results) -> Figure:
         rows, fitted = results.rows(question), results.controls_of(question, results.probe)
         first = int(len(fitted) > columns)  # Layer 0 sees one token, and shows the least.
         picked = np.linspace(first, len(fitted) - 1, columns).round().astype(int)
-        words = _words(results, question)
+        words = [word[:14] for word in results.words(question)]
         draw = _triangle if len(words) == 3 else _scatter
         for panel, cell in zip(line, (fitted[index] for index in picked), strict=False):
             draw(panel, np.exp(results.predictions(cell)), rows, words)
-            mark = (
-                ""
-                if results.read(cell.target).get("converged", True)
-                else f"\n{panels.UNCONVERGED}"
-            )
-            panel.set_title(f"{cell.method}, layer {cell.layer}{mark}")
+            title = [f"{cell.method}, layer\N{NO-BREAK SPACE}{cell.layer}"]
+            title += [panels.UNCONVERGED] * (not results.read(cell.target).get("converged", True))
+            panel.set_title(panels.wrapped(*title, width=20))
         if draw is _triangle:
             _triangle(line[-1], rows.test.probs, rows, words)
             line[-1].set_title("the model")

@@ -18,7 +18,7 @@ _MARKS: dict[str, dict[str, Any]] = {
     UNCONVERGED: {"marker": "o", "ms": 7, "mfc": "none", "color": "#B00020", "linestyle": ""},
     BELOW: {"marker": 11, "ms": 4, "color": "0.3", "linestyle": ""},
 }
-_MOST_TICKS = 7
+_MOST_TICKS = 9
 _LEAST_KL = 1e-5  # An exact fit would stretch a logarithmic axis down to rounding error.
 
 
