@@ -1,6 +1,7 @@
 """Downloads of data and models, against a server on loopback."""
 
 import hashlib
+import json
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
 
@@ -16,6 +17,9 @@ BODY = b"text\n" + b"a line\n" * 5_000
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
+        if self.path.startswith("/api/models/owner/mirrored"):
+            self.list_the_branch_only()
+            return
         gated = "gated" in self.path
         self.send_response(403 if gated else 404 if "absent" in self.path else 200)
         self.send_header("Content-Length", str(len(BODY)))
@@ -28,6 +32,16 @@ class Handler(BaseHTTPRequestHandler):
             self.wfile.write({"/cut": BODY[:9_000], "/other": BODY.upper()}.get(self.path, BODY))
 
     do_HEAD = do_GET
+
+    def list_the_branch_only(self):
+        if "/tree/main" not in self.path:
+            self.send_error(404)
+            return
+        self.send_response(200)
+        self.end_headers()
+        names = ["README.md", "config.json", "model.safetensors", "onnx/config.json"]
+        files = [{"type": "file", "path": name, "size": len(BODY), "oid": name} for name in names]
+        self.wfile.write(json.dumps(files).encode())
 
     def do_CONNECT(self):
         self.send_error(407)
@@ -83,6 +97,14 @@ def test_a_model_that_cannot_be_had_says_what_to_do(source, offline, advice, add
     project = Project(tmp_path, {"models": {"m": {"source": source}}})
     shown = project.run("results/models/m.json", ok=False, env=hub)
     assert advice in shown and "Traceback" not in shown
+
+
+def test_a_model_comes_from_a_mirror_that_lists_no_commit(address, tmp_path):
+    project = Project(tmp_path, {"models": {"m": {"source": "owner/mirrored"}}})
+    project.run("results/models/m.json", env={"HF_ENDPOINT": address, "HF_HOME": str(tmp_path)})
+    assert json.loads((tmp_path / "results/models/m.json").read_text())["revision"] == "a" * 40
+    cached = tmp_path / "hub/models--owner--mirrored/snapshots" / ("a" * 40)
+    assert {path.name for path in cached.iterdir()} == {"config.json", "model.safetensors"}
 
 
 def test_a_proxy_that_refuses_is_named_without_a_traceback(address, tmp_path):

@@ -1,11 +1,13 @@
 """Fetching a model, so that every job can load the same commit without a network."""
 
+import re
 import shlex
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import errors, snapshot_download
+from huggingface_hub import errors, hf_hub_download, list_repo_files, snapshot_download
+from huggingface_hub.utils import filter_repo_objects
 
 from relprobe.errors import InputError
 from relprobe.progress import bar_class
@@ -14,14 +16,37 @@ DESCRIPTION = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
 _OTHER_FORMATS = ["*/*", "consolidated*"]  # Llama's `original/` holds all its weights again.
 
 
+def _commit_of(source: str, branch: str | None, patterns: list[str]) -> str | None:
+    """The branch's commit, with its files in the cache where `snapshot_download` cannot get them.
+
+    That function needs a commit's list of files, and some mirrors list only a branch's.
+    """
+    with suppress(Exception):  # `snapshot_download` then names the cause, or uses the cache.
+        listed = list_repo_files(source, revision=branch)
+        first, *rest = filter_repo_objects(
+            listed, allow_patterns=patterns, ignore_patterns=_OTHER_FORMATS
+        )
+        commit = Path(hf_hub_download(source, first, revision=branch)).parent.name
+        try:
+            list_repo_files(source, revision=commit)
+        except errors.HfHubHTTPError:
+            for name in rest:
+                hf_hub_download(source, name, revision=commit, tqdm_class=bar_class(source))
+        return commit
+    return branch
+
+
 def snapshot(source: str, revision: str | None, patterns: list[str], **options: Any) -> Path:
     """The folder with a model's files that match the patterns, downloaded if need be."""
     if Path(source).expanduser().is_dir():
         return Path(source).expanduser()
+    commit = revision
+    if not options.get("local_files_only") and not re.fullmatch("[0-9a-f]{40}", revision or ""):
+        commit = _commit_of(source, revision, patterns)
     try:
         folder = snapshot_download(
             source,
-            revision=revision,
+            revision=commit,
             allow_patterns=patterns,
             ignore_patterns=_OTHER_FORMATS,
             tqdm_class=bar_class(source),
