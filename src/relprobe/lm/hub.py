@@ -3,17 +3,21 @@
 import re
 import shlex
 from contextlib import suppress
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import errors, hf_hub_download, list_repo_files, snapshot_download
-from huggingface_hub.utils import filter_repo_objects
 
 from relprobe.errors import InputError
 from relprobe.progress import bar_class
 
 DESCRIPTION = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
 _OTHER_FORMATS = ["*/*", "consolidated*"]  # Llama's `original/` holds all its weights again.
+
+
+def _matches(name: str, patterns: list[str]) -> bool:
+    return any(fnmatch(name, pattern) for pattern in patterns)
 
 
 def _commit_of(source: str, branch: str | None, patterns: list[str]) -> str | None:
@@ -23,8 +27,10 @@ def _commit_of(source: str, branch: str | None, patterns: list[str]) -> str | No
     """
     with suppress(Exception):  # `snapshot_download` then names the cause, or uses the cache.
         listed = list_repo_files(source, revision=branch)
-        first, *rest = filter_repo_objects(
-            listed, allow_patterns=patterns, ignore_patterns=_OTHER_FORMATS
+        first, *rest = (
+            name
+            for name in listed
+            if _matches(name, patterns) and not _matches(name, _OTHER_FORMATS)
         )
         commit = Path(hf_hub_download(source, first, revision=branch)).parent.name
         try:

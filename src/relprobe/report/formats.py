@@ -77,7 +77,7 @@ class Table(NamedTuple):
             for (key, when), own in _MARKS.items()
             if key in self.rows and when in self.rows[key].to_list()
         )
-        levels = self.rows["confidence"].unique() if "confidence" in self.rows else []
+        levels = self.rows["confidence"].unique().to_list() if "confidence" in self.rows else []
         notes = (f"Brackets are {100 * level:.4g}% intervals." for level in levels)
         return " ".join([*notes, *map(" ".join, used)])
 

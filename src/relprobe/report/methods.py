@@ -12,7 +12,7 @@ def _reading(reads: dict[str, Any]) -> str:
     if reads["in"] == "prompt" and not reads["span"]:
         return f"the {vector} of the whole prompt"
     part = "the text" if reads["span"] in (None, "context") else f"the text's {reads['span']}"
-    return f"the {vector} of {part}" + " inside the prompt" * (reads["in"] == "prompt")
+    return f"the {vector} of {part}{' inside the prompt' if reads['in'] == 'prompt' else ''}"
 
 
 def meaning(results: Results, name: str) -> str:
