@@ -17,12 +17,12 @@ from relprobe import metrics
 from relprobe.probes import _solver, adam, klrp, lexical
 
 
-def by_scikit_learn(features, probs, penalty):
+def by_scikit_learn(features, probs, penalty, others=None):
     """Soft targets as one weighted row for each answer."""
     rows, k = probs.shape
     model = LogisticRegression(C=1 / (penalty * rows), tol=1e-10, max_iter=10_000)
     model.fit(np.repeat(features, k, axis=0), np.tile(np.arange(k), rows), probs.ravel())
-    return model.predict_proba(features)
+    return model.predict_proba(features if others is None else others)
 
 
 @pytest.mark.parametrize(("rows", "width"), [(600, 20), (60, 200), (500, 400)])
@@ -43,6 +43,22 @@ def test_with_two_answers_it_agrees_with_scikit_learns_single_column(rows, width
     found = np.exp(fitted("klrp", training(features, probs), penalty=0.01)[1](features))
     scaled = StandardScaler().fit_transform(features.astype(np.float64))
     np.testing.assert_allclose(found, by_scikit_learn(scaled, probs, 0.01 / 2), atol=2e-4)
+
+
+@pytest.mark.parametrize("device", [None, "cpu"])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_validation_kl_is_near_that_of_a_converged_fit_without_those_rows(seed, device):
+    """Like an early layer: one common token and many rare ones, moved a little by the text."""
+    rng = np.random.default_rng(seed)
+    tokens = np.where(rng.random(100) < 0.6, 0, rng.integers(100, size=100))
+    moves = rng.normal(size=(100, 120))
+    features = np.float32(rng.normal(size=(100, 120))[tokens] + 0.03 * moves)
+    probs = softmax(3 * moves[:, :6], axis=1)
+    own = training(features, probs, device=device, refit=False)
+    scaled, n = StandardScaler().fit_transform(features.astype(np.float64)), own.n_fit
+    expected = by_scikit_learn(scaled[:n], probs[:n], 1e-3, scaled[n:])
+    found = fitted("klrp", own, penalty=1e-3)[0].notes["validation_kl"]
+    assert found == pytest.approx(metrics.kl_rows(probs[n:], np.log(expected)).mean(), rel=0.2)
 
 
 def test_klrp_recovers_a_planted_relation_and_its_null_does_not():

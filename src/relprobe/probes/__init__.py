@@ -39,8 +39,8 @@ class Training:
     """Fits on the same rows may be given the same one, for `shared`."""
 
     def shared(self, make: Callable[["Training"], Shared]) -> Shared:
-        """What `make` derives from the features alone, computed once for all fits on them."""
-        key = f"{make.__module__}.{make.__qualname__} on {self.device}"
+        """What `make` derives from the features and `n_fit`, computed once for all such fits."""
+        key = f"{make.__module__}.{make.__qualname__} of {self.n_fit} on {self.device}"
         if key not in self.memory or self.memory[key][0] is not self.features:
             self.memory[key] = self.features, make(self)
         return cast(Shared, self.memory[key][1])

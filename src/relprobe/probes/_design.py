@@ -83,6 +83,19 @@ class Spectrum(NamedTuple):
         return apply
 
 
+class Search(NamedTuple):
+    """The same rows for the fits that choose a penalty, with the spectrum of their rows alone.
+
+    Those fits stop early. A spectrum of all rows would leave them with weights along directions
+    that only the validation rows have, and a small penalty would then look better than it is.
+    """
+
+    design: Design
+    spectrum: Spectrum
+    widen: Callable[[Any], Any] = lambda parameters: parameters
+    """From parameters on this design to parameters on the basis's."""
+
+
 class Basis(NamedTuple):
     """A design, and all that the fits on it share."""
 
@@ -90,21 +103,23 @@ class Basis(NamedTuple):
     spectrum: Spectrum
     lift: Callable[[Array], Array]
     """From weights on this design to weights on the features."""
+    search: Search
     device: str | None = None
 
 
-def basis_of(features: Any, device: str | None = None, rank: int = 256) -> Basis:
+def basis_of(features: Any, n_fit: int, device: str | None = None, rank: int = 256) -> Basis:
     """For centred dense features, or for sparse ones as they are."""
     is_dense = isinstance(features, np.ndarray)
     mean = None if is_dense else np.asarray(features.mean(axis=0), np.float64).ravel()
     rows, width = features.shape
     if rows <= min(width, _MOST_GRAM_ROWS) and device is None:
-        return _in_row_space(Design(features, mean))
+        return _in_row_space(Design(features, mean), n_fit)
     design = Design(to_device(features, device), mean)
-    return Basis(design, _sketch(design, rank, device), np.asarray, device)
+    search = Search(design, _sketch(design[:n_fit], rank, device))
+    return Basis(design, _sketch(design, rank, device), np.asarray, search, device)
 
 
-def _in_row_space(design: Design) -> Basis:
+def _in_row_space(design: Design, n_fit: int) -> Basis:
     """Penalised weights lie in the span of the rows, so its principal components lose nothing."""
     matrix = design.matrix.astype(np.float64)
     gram = matrix @ matrix.T
@@ -117,7 +132,21 @@ def _in_row_space(design: Design) -> Basis:
         components,
         Spectrum(None, squares / len(gram)),
         lambda weight: np.asarray(design.transposed_times(back @ weight)),
+        _in_space_of_first(components.matrix, n_fit),
     )
+
+
+def _in_space_of_first(features: Array, n_fit: int) -> Search:
+    mean = features[:n_fit].mean(axis=0, dtype=np.float64)
+    centred = features - mean
+    squares, turn = _eigenpairs(centred[:n_fit].T @ centred[:n_fit])
+
+    def widen(parameters: Array) -> Array:
+        weight = turn @ parameters[:-1]
+        return np.vstack([weight, parameters[-1] - mean @ weight])
+
+    components = Design((centred @ turn).astype(np.float32))
+    return Search(components, Spectrum(None, squares / n_fit), widen)
 
 
 def _sketch(design: Design, rank: int, device: str | None) -> Spectrum:

@@ -39,7 +39,7 @@ def standardise(features: Array) -> tuple[Array, Scaling]:
 def prepared(training: Training) -> tuple[Basis, Scaling]:
     """For `Training.shared`."""
     features, scaling = standardise(training.features)
-    return basis_of(features, training.device), scaling
+    return basis_of(features, training.n_fit, training.device), scaling
 
 
 def affine(weights: Weights, features: Array) -> Array:

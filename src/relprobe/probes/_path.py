@@ -60,13 +60,14 @@ def fit_path(basis: Basis, training: Training, penalties: float | Sequence[float
 
     The path starts at the constant predictor, an infinite penalty, and each fit starts at the last.
     """
-    design, shape, lift, device = basis
+    design, shape, lift, search, device = basis
     probs, n_fit = training.probs, training.n_fit
     probs = probs / probs.sum(axis=1, keepdims=True, dtype=np.float64)  # or there is no minimum
-    targets, fitting, validation = to_device(probs, device), design[:n_fit], design[n_fit:]
+    targets = to_device(probs, device)
+    fitting, validation = search.design[:n_fit], search.design[n_fit:]
 
     def constant(rows: Array) -> Any:
-        parameters = np.zeros((design.matrix.shape[1] + 1, probs.shape[1]))
+        parameters = np.zeros((fitting.matrix.shape[1] + 1, probs.shape[1]))
         parameters[-1] = log_mean(rows)
         return to_device(parameters, device)
 
@@ -80,7 +81,7 @@ def fit_path(basis: Basis, training: Training, penalties: float | Sequence[float
     if isinstance(penalties, float | int):
         lowest, penalties = np.inf, [penalties]
     for candidate in penalties or PENALTIES:
-        current = minimise(fitting, loss, candidate, current, shape, PATH_TOLERANCE).parameters
+        current = minimise(fitting, loss, candidate, current, search.spectrum, PATH_TOLERANCE)[0]
         kl = validation_kl(current)
         if (gain := lowest - kl) > 1e-12:
             best, lowest, chosen = current, kl, candidate
@@ -89,8 +90,9 @@ def fit_path(basis: Basis, training: Training, penalties: float | Sequence[float
         if is_level or kl > _PAST_THE_BEST * lowest:
             break
         gained = gain
+    best = search.widen(best)
     if chosen is None or not training.refit:
-        solution = Solution(constant(probs) if chosen is None else best, True, 0)
+        solution = Solution(search.widen(constant(probs)) if chosen is None else best, True, 0)
     else:
         tolerance = final_tolerance(design)
         solution = minimise(design, Divergence(targets), chosen, best, shape, tolerance)

@@ -41,7 +41,7 @@ def fit(training: Training, settings: Settings) -> Fit:
     values, turn = np.linalg.eigh(similarities[chosen])
     whitening = turn[:, values > 1e-4] / np.sqrt(values[values > 1e-4])
     centre = similarities.mean(axis=0)
-    basis = basis_of(((similarities - centre) @ whitening).astype(np.float32))
+    basis = basis_of(((similarities - centre) @ whitening).astype(np.float32), training.n_fit)
     path = fit_path(basis, training, [penalty / 1_000 for penalty in PENALTIES])
     weight = whitening @ path.parameters[:-1]
     affine = {"dual": weight, "bias": path.parameters[-1] - centre @ weight}

@@ -9,7 +9,7 @@ from relprobe.probes._path import fit_path
 class Settings(Method):
     """The linear probe of the model's answers, on standardised features with an L2 penalty."""
 
-    version = 2
+    version = 3
     uses_gpu = is_linear = validates = True
 
     penalty: Positive | None = None

@@ -57,7 +57,7 @@ def fit(training: Training, settings: Settings) -> Fit:
 
     features = _weighted(counts, weights)
     mean = np.asarray(features.mean(axis=0), np.float64).ravel()
-    path = fit_path(basis_of(features, rank=32), training, PENALTIES)
+    path = fit_path(basis_of(features, training.n_fit, rank=32), training, PENALTIES)
     weight, bias = path.parameters[:-1].astype(np.float32), path.parameters[-1]
     return Fit(weights | {"weight": weight, "bias": bias - mean @ weight}, path.notes)
 

@@ -20,7 +20,7 @@ _SEARCH_TOLERANCE = 1e-3
 class Settings(Method):
     """A one-against-the-rest linear SVM on standardised features. It has no KL."""
 
-    version = 2
+    version = 3
     has_kl = False
     is_linear = True
 
@@ -49,23 +49,24 @@ class SquaredHinge:
 
 
 def fit(training: Training, settings: Settings) -> Fit:
-    (design, shape, lift, _), scaling = training.shared(_linear.prepared)
+    (design, shape, lift, search, _), scaling = training.shared(_linear.prepared)
     n_fit, k = training.n_fit, training.probs.shape[1]
     seen, answers = np.unique(training.probs.argmax(axis=1), return_inverse=True)
     signs = 2.0 * (answers[:, None] == np.arange(len(seen))) - 1
-    start = current = np.zeros((design.matrix.shape[1] + 1, len(seen)))
+    start = current = np.zeros((search.design.matrix.shape[1] + 1, len(seen)))
+    fitting, validation = search.design[:n_fit], search.design[n_fit:]
     cost, best = settings.cost or COSTS[0], -1.0
     for candidate in () if settings.cost else COSTS:
         loss, penalty = SquaredHinge(signs[:n_fit]), 1 / (candidate * n_fit)
-        current = minimise(design[:n_fit], loss, penalty, current, shape, _SEARCH_TOLERANCE)[0]
-        predicted = design[n_fit:].logits(current).argmax(axis=1)
+        current = minimise(fitting, loss, penalty, current, search.spectrum, _SEARCH_TOLERANCE)[0]
+        predicted = validation.logits(current).argmax(axis=1)
         f1 = metrics.value(metrics.macro_f1(answers[n_fit:], predicted), len(predicted))
         if f1 >= best:
             start, cost, best = current, candidate, f1
         elif f1 < best - max(0.01, 3 / len(predicted)):
             break  # Past the best, a larger cost only fits more noise, and more slowly.
     loss, penalty = SquaredHinge(signs), 1 / (cost * len(signs))
-    solved = minimise(design, loss, penalty, start, shape, final_tolerance(design))
+    solved = minimise(design, loss, penalty, search.widen(start), shape, final_tolerance(design))
     weight, bias = np.zeros((len(scaling.mean), k)), np.full(k, _NEVER)
     weight[:, seen], bias[seen] = lift(solved.parameters[:-1]), solved.parameters[-1]
     return Fit(scaling.raw(weight, bias), {"cost": cost, "converged": solved.converged})
