@@ -25,16 +25,13 @@ studies:
     methods: [klrp, klrp-mean, random, klrp-adam, random-adam, svm, lexical, lre, lre-calibrated]
     method_layers: {lre: middle, lre-calibrated: middle}
     show_texts: false   # The page is published, and the data's licences vary.
-    # These would take the larger model about three more hours on two cores.
+    # These would take the larger model too long on two cores.
     skip:
       - smollm2-1.7b/*/lang/es
       - smollm2-1.7b/*/lang/zh
       - smollm2-1.7b/*/lang/it
       - smollm2-1.7b/*/lang/plain
       - smollm2-1.7b/*/tense-small/plain
-      - smollm2-1.7b/subj-600/*/*
-      - smollm2-1.7b/*/*/*/lre
-      - smollm2-1.7b/*/*/*/lre-calibrated
       - smollm2-1.7b/*/truth/valid-invalid
       - smollm2-1.7b/*/truth/yes-no
   relations:

@@ -58,8 +58,9 @@ def explains(method, eighths=4):
     return cell(method, "kl_explained", eighths, intervals=False)
 
 
-def own_score(asked):
-    return shown(one("small", "tables/model-against-labels.csv", **asked), "f1_gt", False)
+def own_score(metric):
+    name = "tables/model-against-labels.csv"
+    return lambda asked: shown(one("small", name, **asked), metric, False)
 
 
 def small(chosen, columns):
@@ -81,7 +82,8 @@ SMALL = {
     "verdicts": lambda: small(
         True,
         {
-            "the model's F1": own_score,
+            "the model's F1": own_score("f1_gt"),
+            "its AUROC": own_score("auroc_gt"),
             "verdict": lambda asked: f"`{verdict('verdict')(asked)}`",
             "probe explains": verdict("explained"),
             "n-grams": verdict("words_explained", False),
@@ -126,6 +128,7 @@ SMALL = {
         has_lre(),
         {
             "`lre`": cell("lre", "f1_llm", intervals=False),
+            "`random`": cell("random", "f1_llm", intervals=False),
             "β": cell("lre", "beta"),
             "`klrp` less `lre`": claim("klrp less lre", "f1_llm"),
             "`klrp-adam` less `lre`": claim("klrp-adam less lre", "f1_llm"),
@@ -154,7 +157,6 @@ def relations():
     rows = [
         scores("the model's accuracy", "tables/model-against-labels.csv", "accuracy"),
         scores("the majority's accuracy", "tables/model-against-labels.csv", "majority_accuracy"),
-        ["verdict", *(f"`{word}`" for word in verdicts["verdict"])],
     ]
     methods = stored("relations", "metrics.parquet")["method"].unique(maintain_order=True)
     for metric, verb, chosen in (
@@ -165,6 +167,11 @@ def relations():
             scores(f"`{own}` {verb}", "metrics.parquet", metric, method=own, layer=RELATIONS_LAYER)
             for own in chosen
         ]
+    late = only(verdicts["layer"])
+    for own in ("klrp-in-prompt", "lre", "lre-calibrated"):
+        label = f"`{own}` explains, at layer {late}"
+        rows.append(scores(label, "metrics.parquet", "kl_explained", method=own, layer=late))
+    rows.append([f"verdict, at layer {late}", *(f"`{word}`" for word in verdicts["verdict"])])
     return markdown(["", *(f"`{name}`" for name in names)], rows)
 
 
@@ -211,6 +218,7 @@ def phrases():
     tested = {name: stored(name, "metrics.parquet")["n_test"] for name in ("small", "negation")}
     chars = dict(rows["small"].select("dataset", "max_chars").rows())
     layer = only(stored("negation", "tables/transfer.csv")["layer"])
+    commonest = one("negation", "verdicts.csv", dataset="negated-cities")["top_share"]
     betas = stored("small", "metrics.parquet").filter(beta_at_cap=True)["beta"]
     return {
         "README.md": [f"the mood of {rows['quick']['rows'].sum()} model-written"],
@@ -221,6 +229,7 @@ def phrases():
             f"whose range ends at {only(betas):g}",
             f"at layer {RELATIONS_LAYER} of {MODELS['smollm2-360m'][1]}",
             f"{only(rows['negation']['rows']):,} statements",
+            f"It calls {commonest:.1%} of the negated statements false",
             f"at layer {layer}, on the same {only(tested['negation'])} test rows",
         ],
     }
