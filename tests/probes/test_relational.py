@@ -163,3 +163,16 @@ def test_a_beta_at_its_cap_is_flagged_and_calibration_mends_a_wrong_scale(plante
         for own in (False, True)
     )
     assert calibrated < 0.01 < 0.05 < plain
+
+
+@pytest.mark.parametrize("beta", [0, 1])
+def test_equal_rows_get_equal_answers_wherever_they_stand(beta):
+    """At β = 0 all are equal, and AUROC is a half only if rounding does not rank them."""
+    rng = np.random.default_rng(0)
+    for rows, width, k in ((18, 32, 3), (37, 50, 2), (121, 960, 20)):
+        sizes = {"origin": width, "map": (width, width), "offset": width}
+        weights = {name: rng.standard_normal(size, np.float32) for name, size in sizes.items()}
+        weights["map"] *= beta
+        weights |= Head(rng.standard_normal((width, k), np.float32), np.zeros(k), 0, 0, 0).arrays()
+        features = rng.standard_normal((2, width), np.float32)[np.arange(rows) % 2]
+        assert len(np.unique(lre.predict(weights, features), axis=0)) == 1 + beta

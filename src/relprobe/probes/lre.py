@@ -25,7 +25,7 @@ class Settings(Method):
     """
 
     needs = ("activations", "jacobians")
-    version = 2
+    version = 3
     is_linear = True
     passes = 40_000
 

@@ -18,6 +18,7 @@ class Settings(Method):
     """The map that LRE estimates, fitted by ridge regression on standardised features."""
 
     needs = ("activations", "finals")
+    version = 2
     is_linear = validates = True
     passes = 100_000
 
