@@ -23,7 +23,7 @@ def _keeping_ties(function: Callable[[Array], Array], rows: Array) -> Array:
 
 def predict(weights: Weights, features: Array) -> Array:
     moves = _keeping_ties(lambda rows: (rows - weights["origin"]) @ weights["map"], features)
-    log_probs = _keeping_ties(Head.among(weights), moves + weights["offset"])
+    log_probs = _keeping_ties(Head.among(weights).__call__, moves + weights["offset"])
     if "calibration_scale" not in weights:
         return log_probs
     scaled = weights["calibration_scale"] * log_probs + weights["calibration_bias"]
