@@ -220,12 +220,18 @@ def phrases():
     layer = only(stored("negation", "tables/transfer.csv")["layer"])
     commonest = one("negation", "verdicts.csv", dataset="negated-cities")["top_share"]
     betas = stored("small", "metrics.parquet").filter(beta_at_cap=True)["beta"]
+    stopped = stored("small", "verdicts.csv").filter(converged=False).select(QUESTION).rows()
+    unsure = [
+        f"{MODELS[model][0]} {dataset.split('-')[0].title()} `{paraphrase}`"
+        for model, dataset, paraphrase in stopped
+    ]
     return {
         "README.md": [f"the mood of {rows['quick']['rows'].sum()} model-written"],
         "docs/results.md": [
             f"Each set has {only(rows['small']['rows'])} rows, of which {only(tested['small'])}",
             f"at most {chars['lang-600']} characters for Lang, {chars['subj-600']} for Subj, and "
             f"{max(chars['tense-600'], chars['truth-600'])} for Tense and Truth",
+            f"did not converge for this verdict: {', '.join(unsure)}.",
             f"whose range ends at {only(betas):g}",
             f"at layer {RELATIONS_LAYER} of {MODELS['smollm2-360m'][1]}",
             f"{only(rows['negation']['rows']):,} statements",
