@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 _MOST_LINES = 44  # A tabular cannot break across pages, so a long table is several.
 _LONG_CELL = 30
+_LINE = 21  # characters, in the column that a long cell gets
 _HEADING_WIDTH = 9
 _NUMBER = re.compile(r"(-?\d+\.\d+)(?: \[(-?[\d.]+), (-?[\d.]+)\])?")
 _PREAMBLE = (
@@ -36,11 +37,10 @@ _EVERY_ENGINE = re.compile("[ -~¡¿À-ÏÑ-ÖØ-Ýß-ïñ-öø-ý]")
 def _character(character: str) -> str:
     if character in _ESCAPES or _EVERY_ENGINE.match(character):
         return _ESCAPES.get(character, character)
-    code = f"{{[}}U+{ord(character):04X}{{]}}"
+    code = rf"{{[}}U+{ord(character):04X}{{]}}\allowbreak"
     # XeLaTeX and LuaLaTeX set the character itself, and pdfLaTeX, which would stop, its code.
-    return (
-        rf"\ifdefined\Umathchar {character}\else {code}\fi{{}}" if character.isprintable() else code
-    )
+    either = rf"\ifdefined\Umathchar {character}\else {code}\fi"
+    return (either if character.isprintable() else code) + "{}"
 
 
 def _text(cell: str) -> str:
@@ -67,13 +67,19 @@ def _row(cells: list[str], numeric: list[bool]) -> Iterator[str]:
     yield from [_line(values) + "[-2pt]", _line(below)] if any(below) else [_line(values)]
 
 
+def _height(cell: str) -> int:
+    """In lines, with room for the characters that pdfLaTeX shows by their code."""
+    width = sum(1 if own in _ESCAPES or _EVERY_ENGINE.match(own) else 10 for own in cell)
+    return -(-width // _LINE) if len(cell) > _LONG_CELL else 1
+
+
 def _bodies(rows: list[list[str]], groups: list[str], numeric: list[bool]) -> Iterator[list[str]]:
     """The lines of each tabular. A group's name stands above its rows, and again after a break."""
     lines: list[str] = []
     height, last = 0, ""
     for cells, group in zip(rows, groups, strict=True):
         own = list(_row(cells, numeric))
-        needed = max(len(own), -(-max(map(len, cells)) // _LONG_CELL))
+        needed = max(len(own), *map(_height, cells))
         if lines and height + needed > _MOST_LINES:
             yield lines
             lines, height, last = [], 0, ""

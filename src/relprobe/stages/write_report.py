@@ -25,7 +25,7 @@ _SOURCES: dict[contents.Source, type[SelectedCells | ControlCells | Verdicts | T
 class ReportStage(StudyStage):
     """Its version is that of the package `report`."""
 
-    version = 3
+    version = 4
 
     reads: Sequence[Spec]
 
