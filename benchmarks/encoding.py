@@ -22,7 +22,7 @@ ENCODINGS = {
     },
 }
 
-table = pq.read_table(sys.argv[1])
+table = pq.ParquetFile(sys.argv[1]).read()
 with tempfile.TemporaryDirectory() as folder:
     path = Path(folder, "part.parquet")
     for name, options in ENCODINGS.items():

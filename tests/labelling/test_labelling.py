@@ -222,7 +222,7 @@ def test_each_probe_keeps_its_own_model_rows_and_promise(tmp_path):
     found, asked = pl.read_parquet(output), Paraphrase(**wide.about["paraphrase"])
     assert (found["a_by"].null_count(), found["b_by"].null_count()) == (0, 150)
     expected = np.array(wide.labels)[Reference(tmp_path / "0").answers(asked, texts)[0].argmax(1)]
-    assert (found["a_answer"] == expected).mean() >= 0.9
+    assert (found["a_answer"].to_numpy() == expected).mean() >= 0.9
 
 
 def test_a_probe_notices_that_its_model_in_memory_is_another(folder_of, tmp_path):
