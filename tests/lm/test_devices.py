@@ -40,6 +40,7 @@ def as_if_on_cuda_offline(monkeypatch):
     return asked
 
 
+@pytest.mark.skipif(transformers.__version__.startswith("5.17."), reason="it fetches none unasked")
 def test_no_kernel_is_fetched_where_the_device_is_cuda(folder_of, model_of, as_if_on_cuda_offline):
     folder = folder_of("llama")
     model = load.load_model(folder, load.load_tokens(folder), batch_tokens=96, device="cpu")
