@@ -218,7 +218,8 @@ def phrases():
     tested = {name: stored(name, "metrics.parquet")["n_test"] for name in ("small", "negation")}
     chars = dict(rows["small"].select("dataset", "max_chars").rows())
     layer = only(stored("negation", "tables/transfer.csv")["layer"])
-    commonest = one("negation", "verdicts.csv", dataset="negated-cities")["top_share"]
+    negated = one("negation", "verdicts.csv", dataset="negated-cities")
+    others = (1 - negated["top_share"]) * negated["n_tested"]
     betas = stored("small", "metrics.parquet").filter(beta_at_cap=True)["beta"]
     stopped = stored("small", "verdicts.csv").filter(converged=False).select(QUESTION).rows()
     unsure = [
@@ -235,7 +236,7 @@ def phrases():
             f"whose range ends at {only(betas):g}",
             f"at layer {RELATIONS_LAYER} of {MODELS['smollm2-360m'][1]}",
             f"{only(rows['negation']['rows']):,} statements",
-            f"It calls {commonest:.1%} of the negated statements false",
+            f"It calls all but {others:.0f} of the negated statements false",
             f"at layer {layer}, on the same {only(tested['negation'])} test rows",
         ],
     }
