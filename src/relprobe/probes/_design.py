@@ -84,16 +84,17 @@ class Spectrum(NamedTuple):
 
 
 class Search(NamedTuple):
-    """The same rows for the fits that choose a penalty, with the spectrum of their rows alone.
+    """The rows of the fits that choose a penalty, with the spectrum of the fitting rows alone.
 
     Those fits stop early. A spectrum of all rows would leave them with weights along directions
     that only the validation rows have, and a small penalty would then look better than it is.
     """
 
-    design: Design
+    fitting: Design
+    validation: Design
     spectrum: Spectrum
     widen: Callable[[Any], Any] = lambda parameters: parameters
-    """From parameters on this design to parameters on the basis's."""
+    """From parameters on these designs to parameters on the basis's."""
 
 
 class Basis(NamedTuple):
@@ -115,7 +116,8 @@ def basis_of(features: Any, n_fit: int, device: str | None = None, rank: int = 2
     if rows <= min(width, _MOST_GRAM_ROWS) and device is None:
         return _in_row_space(Design(features, mean), n_fit)
     design = Design(to_device(features, device), mean)
-    search = Search(design, _sketch(design[:n_fit], rank, device))
+    fitting = design[:n_fit]
+    search = Search(fitting, design[n_fit:], _sketch(fitting, rank, device))
     return Basis(design, _sketch(design, rank, device), np.asarray, search, device)
 
 
@@ -146,7 +148,7 @@ def _in_space_of_first(features: Array, n_fit: int) -> Search:
         return np.vstack([weight, parameters[-1] - mean @ weight])
 
     components = Design((centred @ turn).astype(np.float32))
-    return Search(components, Spectrum(None, squares / n_fit), widen)
+    return Search(components[:n_fit], components[n_fit:], Spectrum(None, squares / n_fit), widen)
 
 
 def _sketch(design: Design, rank: int, device: str | None) -> Spectrum:

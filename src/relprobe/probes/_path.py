@@ -63,8 +63,7 @@ def fit_path(basis: Basis, training: Training, penalties: float | Sequence[float
     design, shape, lift, search, device = basis
     probs, n_fit = training.probs, training.n_fit
     probs = probs / probs.sum(axis=1, keepdims=True, dtype=np.float64)  # or there is no minimum
-    targets = to_device(probs, device)
-    fitting, validation = search.design[:n_fit], search.design[n_fit:]
+    targets, fitting, validation = to_device(probs, device), search.fitting, search.validation
 
     def constant(rows: Array) -> Any:
         parameters = np.zeros((fitting.matrix.shape[1] + 1, probs.shape[1]))

@@ -53,8 +53,8 @@ def fit(training: Training, settings: Settings) -> Fit:
     n_fit, k = training.n_fit, training.probs.shape[1]
     seen, answers = np.unique(training.probs.argmax(axis=1), return_inverse=True)
     signs = 2.0 * (answers[:, None] == np.arange(len(seen))) - 1
-    start = current = np.zeros((search.design.matrix.shape[1] + 1, len(seen)))
-    fitting, validation = search.design[:n_fit], search.design[n_fit:]
+    fitting, validation = search.fitting, search.validation
+    start = current = np.zeros((fitting.matrix.shape[1] + 1, len(seen)))
     cost, best = settings.cost or COSTS[0], -1.0
     for candidate in () if settings.cost else COSTS:
         loss, penalty = SquaredHinge(signs[:n_fit]), 1 / (candidate * n_fit)
