@@ -34,8 +34,12 @@ _ESCAPES = {
 _EVERY_ENGINE = re.compile("[ -~¡¿À-ÏÑ-ÖØ-Ýß-ïñ-öø-ý]")
 
 
+def _needs_no_code(character: str) -> bool:
+    return character in _ESCAPES or bool(_EVERY_ENGINE.match(character))
+
+
 def _character(character: str) -> str:
-    if character in _ESCAPES or _EVERY_ENGINE.match(character):
+    if _needs_no_code(character):
         return _ESCAPES.get(character, character)
     code = rf"{{[}}U+{ord(character):04X}{{]}}\allowbreak"
     # XeLaTeX and LuaLaTeX set the character itself, and pdfLaTeX, which would stop, its code.
@@ -69,7 +73,7 @@ def _row(cells: list[str], numeric: list[bool]) -> Iterator[str]:
 
 def _height(cell: str) -> int:
     """In lines, with room for the characters that pdfLaTeX shows by their code."""
-    width = sum(1 if own in _ESCAPES or _EVERY_ENGINE.match(own) else 10 for own in cell)
+    width = sum(1 if _needs_no_code(own) else 10 for own in cell)
     return -(-width // _LINE) if len(cell) > _LONG_CELL else 1
 
 
