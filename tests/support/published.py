@@ -63,13 +63,19 @@ def own_score(metric):
     return lambda asked: shown(one("small", name, **asked), metric, False)
 
 
+def names_of(row):
+    """A question of `small`, as its model and the rest."""
+    dataset = row["dataset"].removesuffix("-600").title()
+    return MODELS[row["model"]][0], f"{dataset} `{row['paraphrase']}`"
+
+
 def small(chosen, columns):
     rows = []
     for row in stored("small", "verdicts.csv").filter(chosen).to_dicts():
         asked = {key: row[key] for key in QUESTION}
         mark = " ∅" if row["verdict"] in ("collapsed", "unanswered") else ""
-        question = f"{row['dataset'].removesuffix('-600').title()} `{row['paraphrase']}`{mark}"
-        rows.append([MODELS[row["model"]][0], question, *(f(asked) for f in columns.values())])
+        model, question = names_of(row)
+        rows.append([model, question + mark, *(f(asked) for f in columns.values())])
     return markdown(["model", "question", *columns], rows)
 
 
@@ -221,11 +227,8 @@ def phrases():
     negated = one("negation", "verdicts.csv", dataset="negated-cities")
     others = (1 - negated["top_share"]) * negated["n_tested"]
     betas = stored("small", "metrics.parquet").filter(beta_at_cap=True)["beta"]
-    stopped = stored("small", "verdicts.csv").filter(converged=False).select(QUESTION).rows()
-    unsure = [
-        f"{MODELS[model][0]} {dataset.split('-')[0].title()} `{paraphrase}`"
-        for model, dataset, paraphrase in stopped
-    ]
+    stopped = stored("small", "verdicts.csv").filter(converged=False).to_dicts()
+    unsure = [" ".join(names_of(row)) for row in stopped]
     return {
         "README.md": [f"the mood of {rows['quick']['rows'].sum()} model-written"],
         "docs/results.md": [
