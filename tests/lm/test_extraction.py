@@ -13,7 +13,7 @@ from reference import Reference
 
 from relprobe.config import Paraphrase
 from relprobe.errors import InputError
-from relprobe.lm import batch, load
+from relprobe.lm import batch, cpu_products, load
 
 MODELS = [*tiny.ARCHITECTURES, SMOLLM, "openai-community/gpt2"]
 THREE_SHARDS = [TEXTS[:2], TEXTS[2:5], TEXTS[5:]]
@@ -108,7 +108,7 @@ def test_widened_products_are_still_bfloat16_arithmetic(name, folder_of, model_o
     vectors_by_run = []
     folder = folder_of(name)
     for lacks in (False, True):
-        monkeypatch.setattr(load, "lacks_bfloat16", lambda lacks=lacks: lacks)
+        monkeypatch.setattr(cpu_products, "lacks_bfloat16", lambda lacks=lacks: lacks)
         model = load.load_model(folder, load.load_tokens(folder), "bfloat16", 96, "cpu")
         vectors_by_run.append(activations(model, TEXTS))
     (native, wide) = vectors_by_run

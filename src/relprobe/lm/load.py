@@ -13,10 +13,10 @@ import transformers
 from relprobe.errors import InputError, listing
 from relprobe.lm import architectures, devices, hub, quantisation
 from relprobe.lm.adapters import names_a_language_model, with_adapter
+from relprobe.lm.cpu_products import with_fast_products
 from relprobe.lm.files import adapter_base, loaded_files, refuse_pointers
 from relprobe.lm.model import LanguageModel
 from relprobe.lm.tokens import Tokens
-from relprobe.lm.widen import lacks_bfloat16, widened
 
 
 def _refusal(source: object, reason: object) -> InputError:
@@ -182,8 +182,8 @@ def load_model(
         raise _refusal(adapter or folder, f"its weights do not load. {error}") from error
     network.eval().requires_grad_(False)
     quantisation.avoid_faulty_cpu_kernels(network)
-    if precision == "bfloat16" and device == "cpu" and lacks_bfloat16():
-        network.forward = widened(network.forward)
+    if device == "cpu":
+        network.forward = with_fast_products(network.forward, precision)
     try:
         return LanguageModel(network, tokens, precision, batch_tokens, stored_format)
     except InputError as error:

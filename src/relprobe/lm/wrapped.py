@@ -10,9 +10,9 @@ import torch
 
 from relprobe.errors import InputError
 from relprobe.lm import quantisation
+from relprobe.lm.cpu_products import fast_products
 from relprobe.lm.model import LanguageModel
 from relprobe.lm.tokens import Tokens
-from relprobe.lm.widen import Widening, lacks_bfloat16
 from relprobe.storage.stamps import digest_of
 
 _LIBRARY_PREFIXES = ("transformers.", "accelerate.", "peft.", "torch.", "bitsandbytes.")
@@ -146,8 +146,8 @@ class Wrapped:
             if getattr(network.config.get_text_config(), "attn_logit_softcapping", None):
                 stack.callback(network.set_attn_implementation, attention)
                 network.set_attn_implementation("eager")  # Fused attention ignores the soft-cap.
-            if self.precision == "bfloat16" and network.device.type == "cpu" and lacks_bfloat16():
-                stack.enter_context(Widening())
+            if network.device.type == "cpu":
+                stack.enter_context(fast_products(self.precision))
             yield self._current_model()
 
     def _current_model(self) -> LanguageModel:
