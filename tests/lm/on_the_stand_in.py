@@ -14,9 +14,9 @@ from relprobe.analysis import device_checks, wording_trial
 from relprobe.config import Representation
 from relprobe.lm import batch, load
 from relprobe.lm.activations import prefix_vectors, representations
-from relprobe.lm.answers import Edit
 from relprobe.lm.model import LanguageModel
 from relprobe.lm.prompt import Prompter
+from relprobe.lm.scorer import Edit
 
 LAYOUTS = {
     "one device": ("away:0", "away:0"),

@@ -22,13 +22,14 @@ from relprobe.config import Method
 from relprobe.errors import InputError
 from relprobe.lm import positions
 from relprobe.lm.activations import representations
-from relprobe.lm.answers import Edit, Scorer, answers
+from relprobe.lm.answers import answers
 from relprobe.lm.devices import exact_products
 from relprobe.lm.jacobians import expansion
 from relprobe.lm.model import BATCH_TOLERANCE, LanguageModel
 from relprobe.lm.prompt import Prompter
 from relprobe.lm.quantisation import int8_layers, unrounded_inputs
 from relprobe.lm.readout import head_for
+from relprobe.lm.scorer import Edit, Scorer
 from relprobe.storage.paths import middle_layer
 
 _COMPARED_ROWS = 4

@@ -13,7 +13,7 @@ from relprobe.data.rows import Rows
 from relprobe.data.spans import check_spans
 from relprobe.interventions._trial import Trial
 from relprobe.lm.activations import representations
-from relprobe.lm.answers import answers
+from relprobe.lm.answers import Questioner
 from relprobe.lm.conversations import check_conversations
 from relprobe.lm.jacobians import sampled_expansion
 from relprobe.lm.model import LanguageModel
@@ -28,9 +28,9 @@ from relprobe.storage.paths import named_layers
 def answers_from_model(
     model: LanguageModel, prompter: Prompter, rows: pl.DataFrame, title: str
 ) -> Answered:
-    contexts = contexts_of(rows)
-    scored = answers(model, prompter, contexts, title)
-    return Answered(prompter.describe() | prompter.row_counts(contexts), scored)
+    questioner = Questioner(model, prompter, contexts_of(rows))
+    questioner.ask_all(title)
+    return questioner.answered()
 
 
 def reading_warnings(tokens: Tokens, contexts: Sequence[str], reads: Representation) -> list[str]:

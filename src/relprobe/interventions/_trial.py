@@ -13,11 +13,11 @@ from relprobe.arrays import Array
 from relprobe.config import Intervention
 from relprobe.data.rows import Rows
 from relprobe.lm.activations import Pooling, pooled
-from relprobe.lm.answers import Edit, Scorer
 from relprobe.lm.model import LanguageModel
 from relprobe.lm.positions import Located
 from relprobe.lm.prompt import Prompter
 from relprobe.lm.reach import unreachable_layers, why_unreachable
+from relprobe.lm.scorer import Edit, Scorer
 from relprobe.probes import Features, Weights
 from relprobe.scoring.scores import PROBE_METRICS, AnsweredRows
 

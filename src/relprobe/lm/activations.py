@@ -1,6 +1,6 @@
 """The residual stream of each text: all layers, and any number of representations, in one pass."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
@@ -15,16 +15,20 @@ from relprobe.arrays import Array
 from relprobe.config import Representation
 from relprobe.data.spans import characters
 from relprobe.lm import pools, positions
-from relprobe.lm.batch import Batch, distinct_windows, finite, in_batches
+from relprobe.lm.batch import Batch, Window, distinct_windows, finite, in_batches
 from relprobe.lm.model import LanguageModel
 from relprobe.lm.positions import Located
 from relprobe.lm.prompt import Prompter
+from relprobe.lm.read_batch import ReadBatch
 from relprobe.lm.tokens import Tokens
 from relprobe.progress import progress
 
 _CHUNK_BYTES = 16 * 1024**2
 _FLOAT32_BYTES = 4
 LAST_TOKEN = Representation()
+
+Listener = Callable[[Window, ReadBatch], object]
+"""A function that gets each batch of texts, with their keys and values, once they are read."""
 
 
 class Pooling(NamedTuple):
@@ -50,6 +54,7 @@ def pooled(
     rows: Sequence[list[int]],
     layers: Sequence[int],
     poolings: Sequence[Pooling],
+    on_read: Callable[[list[int], ReadBatch], None] | None = None,
 ) -> Iterator[tuple[list[int], Array]]:
     """Yield each batch's row indices and its vectors, rows × poolings × layers × width.
 
@@ -80,7 +85,14 @@ def pooled(
             ]
             vectors_by_layer.append(torch.stack(vectors, dim=1).to(model.device))
 
-        model.run_blocks(batch.ids, dict.fromkeys(layers, tap), batch.prefix)
+        taps = dict.fromkeys(layers, tap)
+        if on_read:
+            with model.tapped(taps):
+                key_values = model.cache_after(batch.ids, batch.prefix)
+            lengths = [len(rows[row]) for row in batch.rows]
+            on_read(batch.rows, ReadBatch(key_values, lengths, continued=[]))
+        else:
+            model.run_blocks(batch.ids, taps, batch.prefix)
         return torch.stack(vectors_by_layer, dim=2)
 
     return in_batches(model, rows, pool_batch)
@@ -119,16 +131,18 @@ def span_read(
 
 def _window_vectors(
     model: LanguageModel,
-    texts: Sequence[str],
+    window: Window,
     layers: Sequence[int],
     reads: Sequence[Representation],
     prompter: Prompter | None,
+    listeners: Sequence[Listener],
 ) -> Iterator[_TextVectors]:
     """Yield every representation of every text, in the order in which they are computed.
 
     All representations share one pass over the texts as they are. The few texts that need a neutral
     token first are then run again, so that they change no other text's batch.
     """
+    texts = window.texts
     rows = [tokens_read(model, prompter, text) for text in texts]
     poolings: list[Pooling] = []
     reruns: list[dict[int, Located]] = []
@@ -146,7 +160,12 @@ def _window_vectors(
         poolings.append(Pooling(representation.pool, first_pass_positions))
         reruns.append(rerun_spans)
 
-    for batch_rows, batch_vectors in pooled(model, rows, layers, poolings):
+    def tell_listeners(batch_rows: list[int], read: ReadBatch) -> None:
+        for listener in listeners:
+            listener(window.part(batch_rows), read)
+
+    on_read = tell_listeners if listeners else None
+    for batch_rows, batch_vectors in pooled(model, rows, layers, poolings, on_read):
         for row, row_vectors in zip(batch_rows, batch_vectors, strict=True):
             for index, vectors in enumerate(row_vectors):
                 if row not in reruns[index]:
@@ -180,6 +199,7 @@ def read_together(
     prompter: Prompter | None = None,
     scratch: Path | None = None,
     title: str | None = None,
+    listeners: Sequence[Listener] = (),
 ) -> Iterator[list[Iterator[Array]]]:
     """Give, for each representation, chunks of rows × layers × width in the order of the texts.
 
@@ -203,7 +223,7 @@ def read_together(
         files = [stack.enter_context(TemporaryFile(dir=scratch)) for _ in reads]
         with progress(title, len(texts)) as bar:
             for window in distinct_windows(model, texts, count_tokens):
-                for result in _window_vectors(model, window.texts, layers, reads, prompter):
+                for result in _window_vectors(model, window, layers, reads, prompter, listeners):
                     file = files[result.representation_index]
                     occurrences = window.occurrences[result.row]
                     for row in occurrences:
@@ -212,6 +232,14 @@ def read_together(
                     if result.representation_index == 0:
                         bar.update(len(occurrences))
         yield [read_chunks(file) for file in files]
+
+
+def read_for(
+    model: LanguageModel, texts: Sequence[str], listeners: Sequence[Listener], title: str | None
+) -> None:
+    """Read the texts only for the listeners, in the batches of any other reading."""
+    with read_together(model, texts, [0], [LAST_TOKEN], title=title, listeners=listeners):
+        pass
 
 
 def representations(

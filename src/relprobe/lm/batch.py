@@ -12,6 +12,7 @@ from torch import Tensor
 from relprobe.arrays import Array
 from relprobe.errors import InputError, listing
 from relprobe.lm.model import LanguageModel
+from relprobe.lm.read_batch import ReadBatch
 
 WINDOW_ROWS = 4_096  # This many rows are tokenized and sorted at a time.
 _MAX_ROWS = 512  # This bounds the memory of the logits, of which each row has a whole vocabulary.
@@ -36,6 +37,18 @@ class Batch(NamedTuple):
     prefix: Any
     """The key-value cache of the prefix, or `None` if there is no prefix."""
 
+    @classmethod
+    def of(
+        cls,
+        model: LanguageModel,
+        rows: list[int],
+        suffixes: list[list[int]],
+        start: int,
+        prefix: Any,
+    ) -> "Batch":
+        last = torch.tensor([[len(suffix) - 1] for suffix in suffixes], device=model.device)
+        return cls(rows, model.padded(suffixes), last, start, prefix)
+
 
 class Window(NamedTuple):
     """Distinct texts that are tokenized and batched together."""
@@ -43,6 +56,9 @@ class Window(NamedTuple):
     texts: list[str]
     occurrences: list[list[int]]
     """For each text, its indices among all the texts, which may repeat."""
+
+    def part(self, rows: list[int]) -> "Window":
+        return Window([self.texts[row] for row in rows], [self.occurrences[row] for row in rows])
 
 
 def shared_length(rows: Sequence[list[int]]) -> int:
@@ -112,13 +128,33 @@ def in_batches(
     @torch.no_grad()
     def run(indices: list[int]) -> tuple[list[int], Array]:
         suffixes = [rows[index][prefix_length:] for index in indices]
-        last = torch.tensor([[len(suffix) - 1] for suffix in suffixes], device=model.device)
-        batch = Batch(indices, model.padded(suffixes), last, prefix_length, prefix)
-        return indices, finite(work(batch))
+        return indices, finite(work(Batch.of(model, indices, suffixes, prefix_length, prefix)))
 
     lengths = [len(row) for row in rows]
     for indices in group_by_length(lengths, prefix_length, budget or model.batch_tokens):
         yield from halving(indices, run)
+
+
+def in_batches_after(
+    model: LanguageModel,
+    read: ReadBatch,
+    rows: Sequence[list[int]],
+    work: Callable[[Batch], Tensor],
+    budget: int,
+) -> Iterator[tuple[list[int], Array]]:
+    """The same as `in_batches`, for rows that start with the texts that `read` continues."""
+    suffixes = [row[read.lengths[text] :] for row, text in zip(rows, read.continued, strict=True)]
+    n_cached = max(read.lengths)
+
+    @torch.no_grad()
+    def run(indices: list[int]) -> tuple[list[int], Array]:
+        batch_suffixes = [suffixes[index] for index in indices]
+        prefix = read._replace(continued=[read.continued[index] for index in indices])
+        return indices, finite(work(Batch.of(model, indices, batch_suffixes, n_cached, prefix)))
+
+    lengths = [n_cached + len(suffix) for suffix in suffixes]
+    for indices in group_by_length(lengths, n_cached, budget):
+        yield from halving(sorted(indices), run)
 
 
 def finite(values: Tensor) -> Array:

@@ -20,6 +20,7 @@ from torch import Tensor, nn
 from relprobe.errors import InputError
 from relprobe.lm import devices
 from relprobe.lm.quantisation import BITSANDBYTES, unrounded_inputs
+from relprobe.lm.read_batch import ReadBatch, max_tokens_with_gap
 from relprobe.lm.tokens import Tokens
 
 Tap = Callable[[Tensor], Tensor | None]
@@ -80,6 +81,7 @@ class LanguageModel:
         self.active_stream: int | None = getattr(self.config, "altup_active_idx", None)
         """Of parallel residual streams, as in Gemma-3n, the one that attention and the MLP read."""
         arguments = inspect.signature(network.forward).parameters
+        self._takes_positions = "position_ids" in arguments
         self._cache_name = next((name for name in _CACHE_NAMES if name in arguments), None)
         # The text is repeated in case it has too few tokens.
         self._sample_ids = (tokens.alone(_SAMPLE_TEXT) * _SAMPLE_LENGTH)[:_SAMPLE_LENGTH]
@@ -197,16 +199,17 @@ class LanguageModel:
             logits: Tensor = self._forward(ids, prefix).logits
         return logits.float()
 
-    @torch.no_grad()
-    @devices.exact_products()
     def prefix(self, ids: Sequence[int]) -> Any:
         """The key-value cache after some tokens, for any number of later passes to start from."""
-        if not ids:
-            return None
+        return self.cache_after(self.padded([ids])) if ids else None
+
+    @torch.no_grad()
+    def cache_after(self, ids: Tensor, prefix: Any = None) -> Any:
+        """Run a batch, and return its key-value cache."""
         head = self.network.get_output_embeddings()
         # No logits are needed, so the head gets only the last position.
         with head.register_forward_pre_hook(lambda _, inputs: inputs[0][:, -1:]):
-            output = self.network(input_ids=self.padded([ids]), use_cache=True)
+            output = self._forward(ids, prefix, use_cache=True)
         return getattr(output, str(self._cache_name))
 
     @cached_property
@@ -230,8 +233,43 @@ class LanguageModel:
             raise
         except (AttributeError, TypeError, ValueError, RuntimeError):
             return False  # The model has another kind of cache.
-        uncached = uncached.float()
-        error = relative_error(cached - cached.mean(), uncached - uncached.mean())
+        return self._logits_agree(cached, uncached.float())
+
+    @cached_property
+    @torch.no_grad()
+    def max_continued_tokens(self) -> int:
+        """The most tokens, with their padding, for which a `ReadBatch` may be continued.
+
+        It is 0 if that does not give the logits of a pass over the whole row.
+        """
+        if not self.shares_prefixes or not self._takes_positions:
+            return 0
+        limit = max_tokens_with_gap(self.prefix(self._sample_ids[:1]), self.config)
+        if limit <= _SAMPLE_LENGTH:
+            return 0
+        with unrounded_inputs(self.network):
+            is_exact = self._gap_gives_same_logits()
+        return min(limit, self.window or limit) if is_exact else 0
+
+    def _gap_gives_same_logits(self) -> bool:
+        short_text = self._sample_ids[:2]
+        long_text = self._sample_ids[:-2]
+        question = self._sample_ids[-2:]
+        whole_row = self.padded([short_text + question])
+        uncached = self._forward(whole_row, prefix=None).logits[:, -1:].float()
+        cache = self.cache_after(self.padded([long_text, short_text]))
+        read = ReadBatch(cache, [len(long_text), len(short_text)], continued=[1])
+        last_position = torch.tensor([[len(question) - 1]], device=self.device)
+        try:
+            cached = self.logits(self.padded([question]), last_position, read)
+        except torch.OutOfMemoryError:
+            raise
+        except (TypeError, ValueError, IndexError, RuntimeError):
+            return False  # The model takes another kind of mask or of positions.
+        return self._logits_agree(cached, uncached)
+
+    def _logits_agree(self, actual: Tensor, expected: Tensor) -> bool:
+        error = relative_error(actual - actual.mean(), expected - expected.mean())
         return error < BATCH_TOLERANCE[self.precision]
 
     @cached_property
@@ -297,13 +335,20 @@ class LanguageModel:
         return -1
 
     @devices.exact_products()
-    def _forward(self, ids: Tensor, prefix: Any) -> Any:
+    def _forward(self, ids: Tensor, prefix: Any, use_cache: bool = False) -> Any:
+        """A pass after a `prefix`: the cache of one row, a `ReadBatch`, or `None`."""
         if prefix is None:
-            return self.network(input_ids=ids, use_cache=False)
-        cache = copy.deepcopy(prefix)  # A pass appends to the cache that it is given.
-        # This repeats the cache's only row for every row of the batch.
-        cache.reorder_cache(torch.zeros(len(ids), dtype=torch.long, device=self.device))
-        return self.network(input_ids=ids, use_cache=True, **{str(self._cache_name): cache})
+            return self.network(input_ids=ids, use_cache=use_cache)
+        if isinstance(prefix, ReadBatch):
+            cache = prefix.copy_of_cache()
+            arguments = prefix.arguments(ids)
+        else:
+            cache = copy.deepcopy(prefix)  # A pass appends to the cache that it is given.
+            # This repeats the cache's only row for every row of the batch.
+            cache.reorder_cache(torch.zeros(len(ids), dtype=torch.long, device=self.device))
+            arguments = {}
+        arguments[str(self._cache_name)] = cache
+        return self.network(input_ids=ids, use_cache=True, **arguments)
 
     def _find_blocks(self) -> nn.ModuleList:
         for module in self.network.get_decoder().modules():

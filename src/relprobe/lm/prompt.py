@@ -236,6 +236,11 @@ class Prompter:
         """The tokens of the context's prompt, followed by the `answer`."""
         return self._encode(context, answer).ids
 
+    @property
+    def starts_with_text(self) -> bool:
+        """Whether every prompt starts with the tokens that the model reads for f(s)."""
+        return self.paraphrase.starts_with_context and not self._has_conversations
+
     def is_spliced(self, context: str) -> bool:
         """Whether the prompt is tokenized in two pieces, to keep the tokens of f(s)."""
         return self.paraphrase.starts_with_context and self._encode(context, "").is_spliced

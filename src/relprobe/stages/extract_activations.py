@@ -3,14 +3,12 @@
 The default one is f_l(s): the residual stream at the last token of each context alone.
 """
 
-import logging
 from collections.abc import Iterable, Sequence
-from itertools import chain
 from typing import TYPE_CHECKING, Self
 
 from relprobe.arrays import Array
 from relprobe.config import Representation
-from relprobe.errors import InputError, located
+from relprobe.errors import InputError
 from relprobe.plan.catalogue import unreadable
 from relprobe.plan.grid import Grid
 from relprobe.plan.timings import Timings, with_storing
@@ -26,7 +24,6 @@ from relprobe.storage.stamps import Record
 if TYPE_CHECKING:
     from relprobe.lm.model import LanguageModel
 
-log = logging.getLogger(__name__)
 
 _ROWS_PER_MEGABYTE = 1_000  # an estimate, for a job's resource request
 
@@ -52,37 +49,9 @@ class Vectors(Shard):
 
     @classmethod
     def run_together(cls, stages: Sequence[Self]) -> None:
-        from relprobe.analysis.steps import reading_warnings
-        from relprobe.data.context import contexts_of
-        from relprobe.lm.activations import read_together
+        from relprobe.stages._one_reading import read_once
 
-        # The stages differ only in their representation, so the first supplies everything else.
-        first = stages[0]
-        network = first.network
-        table = first.texts.table()
-        representations = [stage.reads for stage in stages]
-
-        with located(f"datasets.{first.texts.dataset}"):
-            all_contexts = contexts_of(table)
-            tokens = network.checkpoint.tokens
-            warnings_by_stage = [
-                reading_warnings(tokens, all_contexts, representation)
-                for representation in representations
-            ]
-        for warning in dict.fromkeys(chain(*warnings_by_stage)):
-            log.warning("%s: %s", first.texts.dataset, warning)
-
-        prompter = first.wording.prompter(network, table) if first.wording else None
-        contexts = contexts_of(first.shard_rows(table))
-        layers = range(network.depth + 1)
-        folder = first.prepare_folder()
-        with read_together(
-            network.model, contexts, layers, representations, prompter, folder, first.title
-        ) as chunks_by_stage:
-            for stage, chunks, warnings in zip(
-                stages, chunks_by_stage, warnings_by_stage, strict=True
-            ):
-                stage.write(chunks, network.model, warnings)
+        read_once(stages)
 
     def write(self, chunks: Iterable[Array], model: "LanguageModel", warnings: list[str]) -> None:
         from relprobe.storage import store

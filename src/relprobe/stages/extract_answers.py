@@ -26,6 +26,10 @@ if TYPE_CHECKING:
     from relprobe.lm.model import LanguageModel
 
 
+def _starts_with_text(wording: Wording, texts: Texts) -> bool:
+    return wording.paraphrase.starts_with_context and not texts.entry.messages
+
+
 class Answers(Shard):
     rule = "extract_answers"
     outputs = (paths.ANSWERS,)
@@ -35,15 +39,23 @@ class Answers(Shard):
 
     question: Question
     wording: Wording
+    is_rounded_after_text: bool = False
+    """Whether the question continues a reading of the text below float32, which changes the
+    rounding. Answers that were computed in one pass have another digest."""
 
     @classmethod
     def from_config(cls, grid: Grid, question: Question, part: int) -> Self:
+        network = ModelSpec.from_config(grid, question.model)
+        wording = Wording.from_config(grid, question)
+        texts = Texts.from_config(grid, question.dataset)
         return cls(
             question=question,
             part=part,
-            network=ModelSpec.from_config(grid, question.model),
-            wording=Wording.from_config(grid, question),
-            texts=Texts.from_config(grid, question.dataset),
+            network=network,
+            wording=wording,
+            texts=texts,
+            is_rounded_after_text=_starts_with_text(wording, texts)
+            and network.precision != "float32",
             shards=shard_count(grid, question.dataset, part),
         )
 
@@ -72,6 +84,19 @@ class Answers(Shard):
             prompter = self.wording.prompter(self.network, table)
             answered = answers_from_model(self.network.model, prompter, rows, self.title)
             self.write(answered, self.network.model)
+
+    @property
+    def shared_work(self) -> object:
+        """It is that of the representations of the texts alone, if the prompts start with them."""
+        if not _starts_with_text(self.wording, self.texts):
+            return None
+        return self.network, self.texts, self.part, None
+
+    @classmethod
+    def run_together(cls, stages: Sequence[Self]) -> None:
+        from relprobe.stages._one_reading import read_once
+
+        read_once(stages)
 
     def write(self, answered: Answered, model: "LanguageModel | None") -> None:
         import polars as pl
