@@ -9,6 +9,7 @@ import torch
 from asking import SHORT, TEXTS, activations, ask, linearised
 from reference import Reference
 from scipy.special import softmax
+from sklearn.decomposition import PCA
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 
@@ -149,18 +150,64 @@ def test_lre_finds_the_planted_beta_and_truncates_to_a_rank(planted):
     assert kl(lre, fit.weights, planted) < 1e-6 < 0.01 < kl(lre, low, planted)
 
 
-def test_ridge_agrees_with_scikit_learn(planted):
-    weights = ridge.fit(planted, ridge.Settings(kind="ridge", penalty=0.3)).weights
-    scaled = StandardScaler().fit_transform(planted.features)
-    expected = Ridge(alpha=0.3 * 300).fit(scaled, planted.extra["finals"]).predict(scaled)
-    predicted = (planted.features - weights["origin"]) @ weights["map"] + weights["offset"]
+def noisy(n_rows, width, centred):
+    """Targets of full rank, under a head with a bias and a soft-cap."""
+    rng = np.random.default_rng(0)
+    h = rng.normal(2, 1, (n_rows, width)).astype(np.float32)
+    w = (rng.normal(size=(width, width)) / np.arange(1, width + 1)).astype(np.float32)
+    z = h @ w.T + rng.standard_normal((n_rows, width), np.float32)
+    head = Head(*map(np.float32, (rng.normal(size=(width, 3)), [0.3, 0, 0], centred, 1e-3, 5)))
+    extra = head.arrays() | {"finals": z, "jacobian": w, "offset": z[0], "sample_ids": np.arange(8)}
+    return Training(h, np.exp(head(z)), np.full(n_rows, -1), n_rows * 4 // 5, extra=extra), head
+
+
+@pytest.mark.parametrize(("n_rows", "width", "centred"), [(200, 12, 0), (30, 40, 1), (45, 40, 0)])
+def test_ridge_and_its_ranks_agree_with_scikit_learn(n_rows, width, centred):
+    training, head = noisy(n_rows, width, centred)
+    finals = training.extra["finals"]
+    scaled = StandardScaler().fit_transform(training.features.astype(float))
+    n_fit = training.n_fit
+
+    def validation_kl(penalty):
+        model = Ridge(alpha=penalty * n_fit).fit(scaled[:n_fit], finals[:n_fit])
+        return kl_rows(training.probs[n_fit:], head(model.predict(scaled[n_fit:]))).mean()
+
+    fit = ridge.fit(training, ridge.Settings(kind="ridge"))
+    penalty = min(ridge.PENALTIES, key=validation_kl)
+    assert fit.notes["penalty"] == penalty
+    assert fit.notes["validation_kl"] == pytest.approx(validation_kl(penalty), rel=1e-3)
+    expected = Ridge(alpha=penalty * n_rows).fit(scaled, finals).predict(scaled)
+    weights = fit.weights
+    predicted = (training.features - weights["origin"]) @ weights["map"] + weights["offset"]
     np.testing.assert_allclose(predicted, expected, atol=1e-4)
+    for rank, log_probs in fit.by_rank(training.features):
+        pca = PCA(rank).fit(expected)
+        reduced = pca.inverse_transform(pca.transform(expected))
+        np.testing.assert_allclose(log_probs, head(reduced), atol=1e-3)
+        assert np.abs(log_probs - head(expected)).max() > 0.01
+
+
+@pytest.mark.parametrize("calibrated", [False, True])
+@pytest.mark.parametrize("centred", [0, 1])
+def test_lre_by_rank_equals_lre_on_the_truncated_svd(calibrated, centred):
+    training, _ = noisy(200, 12, centred)
+    settings = lre.Settings(kind="lre", calibrated=calibrated)
+    left, singular_values, right = np.linalg.svd(training.extra["jacobian"])
+    by_rank = dict(lre.fit(training, settings).by_rank(training.features))
+    assert list(by_rank) == [1, 2, 4, 8]
+    for rank, log_probs in by_rank.items():
+        truncated = (left[:, :rank] * singular_values[:rank]) @ right[:rank]
+        fit = lre.fit(replace(training, extra=training.extra | {"jacobian": truncated}), settings)
+        assert fit.notes["beta"] > 0
+        expected = lre.predict(fit.weights, training.features)
+        np.testing.assert_allclose(log_probs, expected, atol=1e-3)
 
 
 def test_ridge_needs_the_planted_rank_and_no_more(planted):
-    by_rank = dict(ridge.fit(planted, ridge.Settings(kind="ridge")).by_rank())
-    assert list(by_rank) == [1, 2, 4, 8]
-    assert kl(ridge, by_rank[2], planted) < 1e-4 < 0.01 < kl(ridge, by_rank[1], planted)
+    by_rank = ridge.fit(planted, ridge.Settings(kind="ridge")).by_rank(planted.features)
+    kls = {rank: kl_rows(planted.probs, log_probs).mean() for rank, log_probs in by_rank}
+    assert list(kls) == [1, 2, 4, 8]
+    assert kls[2] < 1e-4 < 0.01 < kls[1]
 
 
 def test_a_beta_at_its_cap_is_flagged_and_calibration_mends_a_wrong_scale(planted):

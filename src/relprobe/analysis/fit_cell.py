@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from relprobe import probes
-from relprobe.analysis.predictions import predictions
+from relprobe.analysis.predictions import predictions, with_exact_ties
 from relprobe.arrays import Array
 from relprobe.config import Method
 from relprobe.data.rows import Rows
@@ -90,8 +90,8 @@ def score_fit(
     values = scores_of(log_probs) | {"n_train": len(rows.train), "n_test": len(test)} | fit.notes
     if fit.by_rank:
         values["by_rank"] = [
-            {"rank": rank} | scores_of(predictions(settings.kind, weights, test_inputs))
-            for rank, weights in fit.by_rank()
+            {"rank": rank} | scores_of(with_exact_ties(truncated, test_inputs))
+            for rank, truncated in fit.by_rank(test_inputs)
         ]
     agreement = float((log_probs.argmax(axis=1) == test.likeliest).mean())
     return FittedCell(values, fit.weights, log_probs, agreement)

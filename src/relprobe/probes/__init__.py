@@ -61,8 +61,9 @@ class Fit:
     weights: Weights
     notes: dict[str, Any] = field(default_factory=dict)
     """What the cell should record about the fit."""
-    by_rank: Callable[[], Iterable[tuple[int, Weights]]] | None = None
-    """If the probe is a map between representations, this gives lower-rank weights to score."""
+    by_rank: Callable[[Array], Iterable[tuple[int, Array]]] | None = None
+    """If the probe is a map between representations, this takes features, and gives each lower
+    rank with its log-probabilities."""
 
 
 class Kind(Protocol):

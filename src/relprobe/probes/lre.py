@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
-
-from relprobe.arrays import Array, log_softmax
+from relprobe.arrays import Array
 from relprobe.config.values import Count
 from relprobe.probes import Fit, Training, Weights, _relational
 from relprobe.probes._calibration import calibrate
@@ -23,9 +21,9 @@ class Settings(JacobianMethod):
     contexts, with a fitted scale β.
     """
 
-    version = 4
+    version = 5
     version_key = "lre.Settings"
-    passes = 40_000
+    passes = 8_000
 
     rank: Count | None = None
     """Truncate `W` to this rank."""
@@ -33,70 +31,73 @@ class Settings(JacobianMethod):
     """Fit a scale and a bias on the logits, and choose β with them by KL instead of by F1."""
 
 
-class _Calibration(NamedTuple):
-    """A value of β, with the calibration fitted for it. These sort by their KL."""
+class _Tuning(NamedTuple):
+    """A value of β, with the weights of any calibration that is fitted for it."""
 
-    kl: float
     beta: float
-    weights: Weights
+    calibration: Weights
 
 
-def _tune_beta(training: Training, jacobian: Array, calibrated: bool) -> tuple[Weights, float]:
-    """The weights at the best β on training rows, and that β.
-
-    F1(LLM) decides, and KL breaks ties. Calibrated weights are meant to give probabilities, so for
-    them KL alone decides.
-    """
-    head = Head.among(training.extra)
-    offset = training.extra["offset"]
-    probs = training.probs[-_TUNING_ROWS:]
-    mapped = training.features[-_TUNING_ROWS:] @ jacobian.T
+def _tuned_by_f1(images: _relational.Images, probs: Array) -> _Tuning:
+    """The β with the best F1(LLM). KL breaks ties."""
 
     def f1_and_negative_kl(beta: float) -> tuple[float, float]:
-        log_probs = head(beta * mapped + offset)
+        log_probs = images.log_probs(beta)
         f1 = metrics.macro_f1(probs.argmax(axis=1), log_probs.argmax(axis=1))
         kl = float(metrics.kl_rows(probs, log_probs).mean())
         return metrics.value(f1, len(probs)), -kl
 
-    def calibration_at(beta: float) -> _Calibration:
-        log_probs = head(beta * mapped + offset)
-        scale, bias = calibrate(log_probs[None], probs)
-        kl = metrics.kl_rows(probs, log_softmax(scale * log_probs + bias)).mean()
-        return _Calibration(kl, beta, {"calibration_scale": scale, "calibration_bias": bias})
+    return _Tuning(max(BETAS, key=f1_and_negative_kl), calibration={})
 
-    if calibrated:
-        best = min(map(calibration_at, _CALIBRATED_BETAS))
-        beta = best.beta
-        calibration_weights = best.weights
-    else:
-        beta = max(BETAS, key=f1_and_negative_kl)
-        calibration_weights = {}
-    return weights_of(training.extra, jacobian, beta) | calibration_weights, beta
+
+def _tuned_by_kl(images: _relational.Images, probs: Array) -> _Tuning:
+    """The β with the lowest KL after calibration, which is meant to give probabilities."""
+
+    def calibrated_at(beta: float) -> _Tuning:
+        scale, bias = calibrate(images.log_probs(beta)[None], probs)
+        return _Tuning(beta, {"calibration_scale": scale, "calibration_bias": bias})
+
+    def kl_of(tuning: _Tuning) -> float:
+        return float(metrics.kl_rows(probs, _log_probs(images, tuning)).mean())
+
+    return min(map(calibrated_at, _CALIBRATED_BETAS), key=kl_of)
+
+
+def _log_probs(images: _relational.Images, tuning: _Tuning) -> Array:
+    return _relational.calibrated(tuning.calibration, images.log_probs(tuning.beta))
 
 
 def fit(training: Training, settings: Settings) -> Fit:
     jacobian = training.extra["jacobian"]
-    left, singular_values, right = np.linalg.svd(jacobian)
-    full_rank = len(singular_values)
-    fitted_rank = min(settings.rank or full_rank, full_rank)
+    head = Head.among(training.extra)
+    offset = training.extra["offset"]
+    # Truncating W projects its outputs onto its leading left singular vectors.
+    directions = _relational.leading_eigenvectors(_relational.gram_of(jacobian.T))
+    fitted_rank = min(settings.rank or len(jacobian), len(jacobian))
+    if fitted_rank < len(jacobian):
+        kept_directions = directions[:, :fitted_rank]
+        jacobian = kept_directions @ (kept_directions.T @ jacobian)
 
-    def truncated(rank: int) -> Array:
-        return np.asarray((left[:, :rank] * singular_values[:rank]) @ right[:rank])
+    tune = _tuned_by_kl if settings.calibrated else _tuned_by_f1
+    tuning_probs = training.probs[-_TUNING_ROWS:]
+    tuning_mapped = training.features[-_TUNING_ROWS:] @ jacobian.T
+    beta, calibration = tune(_relational.Images(head, offset, tuning_mapped), tuning_probs)
 
-    def by_rank() -> Iterator[tuple[int, Weights]]:
-        for rank in _relational.ranks(fitted_rank):
-            yield rank, _tune_beta(training, truncated(rank), settings.calibrated)[0]
+    def by_rank(features: Array) -> Iterator[tuple[int, Array]]:
+        on_tuning_rows, on_given_rows = (
+            _relational.truncations(head, offset, mapped, directions, fitted_rank)
+            for mapped in (tuning_mapped, features @ jacobian.T)
+        )
+        for (rank, tuning_images), (_, images) in zip(on_tuning_rows, on_given_rows, strict=True):
+            yield rank, _log_probs(images, tune(tuning_images, tuning_probs))
 
-    if fitted_rank < full_rank:
-        jacobian = truncated(fitted_rank)
-    weights, beta = _tune_beta(training, jacobian, settings.calibrated)
     notes = {
         "beta": beta,
         "rank": fitted_rank,
         "sample_ids": training.extra["sample_ids"].tolist(),
         "beta_at_cap": beta == BETAS[-1],
     }
-    return Fit(weights, notes, by_rank)
+    return Fit(weights_of(training.extra, jacobian, beta) | calibration, notes, by_rank)
 
 
 predict = _relational.predict

@@ -1,13 +1,13 @@
 """The full relational map: ridge regression from f(s) to the prompt's final representation."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from relprobe.arrays import Array
 from relprobe.config import Method
 from relprobe.config.values import Positive
-from relprobe.probes import Fit, Training, Weights, _linear, _relational
+from relprobe.probes import Fit, Training, _linear, _relational
 from relprobe.scoring.head import Head
 from relprobe.scoring.metrics import kl_rows
 
@@ -18,60 +18,85 @@ class Settings(Method):
     """The map that LRE estimates, fitted by ridge regression on standardised features."""
 
     needs = ("activations", "finals")
-    version = 2
+    version = 3
     version_key = "ridge.Settings"
     is_linear = True
     validates = True
-    passes = 100_000
+    passes = 20_000
 
     penalty: Positive | None = None
     """λ in `mean ‖z − W f − b‖² + λ ‖W‖²`. If absent, it is chosen on validation rows by KL."""
 
 
-def _ridge_solver(features: Array, finals: Array) -> Callable[[float], Weights]:
-    """A function that gives the solution for any penalty, from a single decomposition."""
-    origin = features.mean(axis=0)
-    offset = finals.mean(axis=0)
-    left, singular_values, right = np.linalg.svd(features - origin, full_matrices=False)
-    projected = left.T @ (finals - offset)
+def _validation_kls(
+    training: Training, features: Array, penalties: Sequence[float]
+) -> Iterator[float]:
+    """The validation KL at each penalty, from one decomposition of the fitting rows."""
+    n_fit = training.n_fit
+    origin = features[:n_fit].mean(axis=0)
+    offset = training.extra["finals"][:n_fit].mean(axis=0)
+    fitting = features[:n_fit] - origin
+    validation = features[n_fit:] - origin
+    targets = training.extra["finals"][:n_fit] - offset
+    if n_fit < features.shape[1]:  # The Gram matrix of the rows is then the smaller one.
+        gram = _relational.gram_of(fitting.T)
+        validation = validation.astype(gram.dtype) @ fitting.T
+    else:
+        gram = _relational.gram_of(fitting)
+        targets = fitting.T.astype(gram.dtype) @ targets
+    eigenvalues, eigenvectors = _relational.eigenpairs(gram)
+    rotated_validation = validation @ eigenvectors
+    rotated_targets = eigenvectors.T @ targets
+    head = Head.among(training.extra)
+    for penalty in penalties:
+        shrinkage = 1 / (eigenvalues.clip(0) + n_fit * penalty)
+        log_probs = head((rotated_validation * shrinkage) @ rotated_targets + offset)
+        yield float(kl_rows(training.probs[n_fit:], log_probs).mean())
 
-    def solve(penalty: float) -> Weights:
-        shrinkage = singular_values / (singular_values**2 + len(features) * penalty)
-        return {"origin": origin, "map": (right.T * shrinkage) @ projected, "offset": offset}
 
-    return solve
+def _solve(features: Array, targets: Array, penalty: float) -> tuple[Array, Array]:
+    """The map between centred rows, and the Gram matrix of the values that it fits."""
+    from scipy.linalg import cho_factor, cho_solve
+
+    n_rows, width = features.shape
+    precise = features.astype(np.float64)
+    gram = precise @ precise.T if n_rows < width else precise.T @ precise
+    gram[np.diag_indices_from(gram)] += n_rows * penalty
+    factor = cho_factor(gram, overwrite_a=True)
+    if n_rows < width:
+        weights = (precise.T @ cho_solve(factor, targets)).astype(np.float32)
+        return weights, _relational.gram_of(features @ weights)
+    del precise
+    covariance = features.T @ targets
+    weights = cho_solve(factor, covariance).astype(np.float32)
+    # By the normal equations, XᵀX W is XᵀZ − nλW.
+    fitted_covariance = covariance - n_rows * penalty * weights
+    return weights, _relational.for_decomposition(weights.T) @ fitted_covariance
 
 
 def fit(training: Training, settings: Settings) -> Fit:
     features, scaling = _linear.standardise(training.features)
-    finals = training.extra["finals"]
-    n_fit = training.n_fit
-    head = Head.among(training.extra).arrays()
-    solve_on_fitting_rows = _ridge_solver(features[:n_fit], finals[:n_fit])
-
-    def validation_kl(penalty: float) -> float:
-        log_probs = predict(solve_on_fitting_rows(penalty) | head, features[n_fit:])
-        return float(kl_rows(training.probs[n_fit:], log_probs).mean())
-
     candidates = (settings.penalty,) if settings.penalty else PENALTIES
-    kl_by_penalty = {candidate: validation_kl(candidate) for candidate in candidates}
-    penalty = min(kl_by_penalty, key=lambda candidate: kl_by_penalty[candidate])
-    solution = _ridge_solver(features, finals)(penalty)
-    on_raw_features = {"origin": scaling.mean, "map": scaling.scale[:, None] * solution["map"]}
-    weights = solution | head | on_raw_features
+    validation_kls = list(_validation_kls(training, features, candidates))
+    penalty = candidates[int(np.argmin(validation_kls))]
 
-    def by_rank() -> Iterator[tuple[int, Weights]]:
+    finals = training.extra["finals"]
+    offset = finals.mean(axis=0)
+    standardised_map, fitted_gram = _solve(features, finals - offset, penalty)
+    raw_map = scaling.scale[:, None] * standardised_map
+    head = Head.among(training.extra)
+    full_rank = min(features.shape)
+
+    def by_rank(test_features: Array) -> Iterator[tuple[int, Array]]:
         """Reduced-rank regression keeps the directions in which the fitted values vary most."""
-        _, _, directions = np.linalg.svd(features @ solution["map"], full_matrices=False)
-        for rank in _relational.ranks(len(directions)):
-            top_directions = directions[:rank]
-            yield rank, weights | {"map": weights["map"] @ top_directions.T @ top_directions}
+        directions = _relational.leading_eigenvectors(fitted_gram)
+        mapped = (test_features - scaling.mean) @ raw_map
+        n_directions = min(len(features), len(offset))
+        for rank, images in _relational.truncations(head, offset, mapped, directions, n_directions):
+            yield rank, images.log_probs()
 
-    notes = {
-        "penalty": penalty,
-        "validation_kl": kl_by_penalty[penalty],
-        "rank": min(features.shape),
-    }
+    weights = {"origin": scaling.mean, "map": raw_map, "offset": offset} | head.arrays()
+    notes = {"penalty": penalty, "validation_kl": min(validation_kls), "rank": full_rank}
     return Fit(weights, notes, by_rank)
 
 

@@ -22,8 +22,12 @@ class Head(NamedTuple):
     def logits(self, final: Array) -> Array:
         if self.centred:
             final = final - final.mean(axis=1, keepdims=True)
-        rms = np.sqrt(np.square(final).mean(axis=1, keepdims=True) + self.epsilon)
-        logits: Array = (final @ self.rows) / rms + self.bias
+        return self.logits_from(final @ self.rows, np.square(final).mean(axis=1))
+
+    def logits_from(self, products: Array, mean_squares: Array) -> Array:
+        """The logits of states that are centred already, given their products with `rows`."""
+        rms = np.sqrt(mean_squares[:, None] + self.epsilon)
+        logits: Array = products / rms + self.bias
         return self.cap * np.tanh(logits / self.cap) if self.cap else logits
 
     def __call__(self, final: Array) -> Array:
