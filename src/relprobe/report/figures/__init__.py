@@ -20,6 +20,9 @@ _STYLE = {
     "text.parse_math": False,  # A name with dollar signs stays text.
     "font.family": "DejaVu Sans",
     "axes.titlesize": 8.5,
+    "axes.titley": 1.0,  # Matplotlib would otherwise measure every tick to place a title.
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
     "axes.labelsize": 8.5,
     "xtick.labelsize": 7.5,
     "ytick.labelsize": 7.5,

@@ -2,6 +2,7 @@
 
 from io import BytesIO
 
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 from PIL import Image, PngImagePlugin
@@ -30,10 +31,12 @@ def as_png(sheets: list[Figure], metadata: dict[str, str]) -> bytes:
 
 
 def _rasterised(sheet: Figure) -> Image.Image:
-    stream = BytesIO()
-    sheet.savefig(stream, format="png", dpi=DPI, pil_kwargs={"compress_level": 0})
-    sheet.set_layout_engine("none")  # The layout is computed once, for both formats.
-    return Image.open(stream)
+    sheet.set_dpi(DPI)
+    canvas = FigureCanvasAgg(sheet)
+    pixels, size = canvas.print_to_buffer()  # type: ignore[no-untyped-call]
+    # The layout is computed once, for both formats. With any engine, `savefig` would draw twice.
+    sheet.set_layout_engine(None)
+    return Image.frombytes("RGBA", size, pixels)
 
 
 def sheets_in_png(png: bytes) -> list[Image.Image]:
