@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from relprobe.arrays import Array
@@ -37,13 +38,14 @@ def _in_training_group(source: Rows, target: Rows) -> Array:
     A group counts as seen if any of its texts was, or its value in the `group` column. Within one
     data set the split has already kept the groups apart.
     """
+    if source.whole_table.equals(target.whole_table):
+        return np.zeros(len(target.test), bool)
     source_train = source.table.filter(split="train")
     target_test = target.table.filter(split="test")
     is_seen = pl.lit(False)
-    if not source.whole_table.equals(target.whole_table):
-        for column in ("text", "group_value"):
-            if column in source_train and column in target_test:
-                is_trained_on = pl.col(column).is_in(source_train[column].implode())
-                is_seen |= is_trained_on & (pl.col(column) != "")
+    for column in ("text", "group_value"):
+        if column in source_train and column in target_test:
+            is_trained_on = pl.col(column).is_in(source_train[column].implode())
+            is_seen |= is_trained_on & (pl.col(column) != "")
     by_group = target_test.with_columns(seen=is_seen).select(pl.col("seen").any().over("group"))
     return by_group["seen"].to_numpy()

@@ -1,4 +1,8 @@
-"""Scores each linear probe on the study's other paraphrases and data sets with its labels."""
+"""Scores each linear probe on the study's other questions that have its labels.
+
+Within a query, that is at every layer. The pairs of different queries grow with the square of their
+number, so they are scored only at the layer of the probe's verdict.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
@@ -51,6 +55,8 @@ def _activations_for(
 class Transfer(StudyStage):
     rule = "transfer_probes"
     outputs = (paths.TRANSFER,)
+    version = 2
+    version_key = "transfer_probes.Transfer"
 
     fitted: Sequence[ProbeCell]
     activations: dict[tuple[Question, str], StoredActivations | None]
@@ -88,22 +94,39 @@ class Transfer(StudyStage):
 
     def _records(self) -> Iterator[Record]:
         """The rows of the table. They come layer by layer, so that probes share what is read."""
+        from relprobe.report.results import best_on_validation
+
         results = self.results()
+        judged = results.gather(cell for cell in results.controls if cell.method == results.probe)
+        verdict_layers = {
+            question: best_on_validation(judged, question, results.probe).layer
+            for question in results.questions
+        }
         for layer, probes in groupby(sorted(self.fitted, key=_layer_of), key=_layer_of):
             read_features = _cached_reader(layer)
             for probe in probes:
-                yield from self._records_of(probe, results, read_features)
+                is_at_verdict = layer == verdict_layers[probe.question]
+                questions = [
+                    question
+                    for question in results.questions
+                    if is_at_verdict or question.query == probe.question.query
+                ]
+                yield from self._records_of(probe, questions, results, read_features)
 
     def _records_of(
-        self, probe: ProbeCell, results: "Results", read_features: _FeatureReader
+        self,
+        probe: ProbeCell,
+        questions: list[Question],
+        results: "Results",
+        read_features: _FeatureReader,
     ) -> Iterator[Record]:
-        """The scores of one probe on each question that has the same model and labels."""
+        """The scores of one probe on each of the questions that has the same model and labels."""
         from relprobe.analysis.transfer import share_labels, transfer_scores
 
         weights = probe.read_weights()
         source_rows = probe.stored.rows
         converged = stamps.read_json(probe.target).get("converged", True)
-        for question in results.questions:
+        for question in questions:
             target_rows = results.rows(question)
             activations = self.activations[question, probe.method]
             if question.model != probe.question.model or not activations:
