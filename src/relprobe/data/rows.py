@@ -147,6 +147,12 @@ class Rows:
         return self.all[positions[np.argsort(is_validation, kind="stable")]]
 
     @property
+    def judged_mass(self) -> float:
+        """The mean mass that shows whether the model answers at all."""
+        mass = self.all.label_mass if self.token_mass is None else self.token_mass
+        return float(mass.mean(dtype=np.float64))
+
+    @property
     def n_fit(self) -> int:
         """The number of training rows that are not validation rows."""
         return len(self.train) - int(self.table["validation"].sum())

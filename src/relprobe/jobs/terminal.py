@@ -85,16 +85,16 @@ def findings(
         elif target.startswith("results/cells/") and target.endswith(".json"):
             lines.append(f"{target}\n  {_headline_metrics(target)}")
         elif re.fullmatch(r"results/studies/[^/]+/evidence/.+\.npz", target):
-            lines.append(f"{target}\n  explained {_explained(target):.3f}")
+            lines.append(f"{target}\n  {_explained(target)}")
     return "\n" + "\n".join(lines)
 
 
-def _explained(evidence_path: str) -> float:
+def _explained(evidence_path: str) -> str:
     """The KL explained that the verdict on this evidence gives."""
     from relprobe.storage import store
 
-    evidence, _ = store.read_arrays(evidence_path, ["explained"])
-    return float(evidence["explained"])
+    evidence, _ = store.read_arrays(evidence_path, ["ids", "explained"])
+    return f"explained {evidence['explained']:.3f}" if len(evidence["ids"]) else "unanswered"
 
 
 def _headline_metrics(cell_path: str) -> str:

@@ -26,7 +26,7 @@ _ROWS_FOR_ONE_FOLD = 6_000
 class Evidence(Stage):
     rule = "cross_fit"
     outputs = (paths.EVIDENCE,)
-    version = 3
+    version = 4
     version_key = "cross_fit.Evidence"
     uses = (kernel.Settings, lexical.Settings)
 

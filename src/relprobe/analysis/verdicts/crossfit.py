@@ -10,6 +10,7 @@ from math import ceil
 import numpy as np
 
 from relprobe.analysis.fit_cell import Layer
+from relprobe.analysis.verdicts import UNANSWERED_MASS
 from relprobe.analysis.verdicts.fold import Fold
 from relprobe.analysis.verdicts.likeliest import is_one_sided
 from relprobe.analysis.verdicts.stacking import stacking_gain
@@ -63,6 +64,8 @@ def cross_fit(
     `cell_fit` gives the fit of a layer's cell. It is reused for a fold that has the cells' split.
     `fields` are those that the probe sees beside the text, which the n-grams must therefore see.
     """
+    if rows.judged_mass < UNANSWERED_MASS:
+        return _without_fits()
     left_out = stray_ids(rows.all)
     splits = _fold_splits(rows.without(left_out), folds, seed)
     one_sided = is_one_sided(rows.all)
@@ -90,6 +93,16 @@ def cross_fit(
         "stray_ids": np.array(left_out, np.int64),
         "tried_layers": np.array(layers),
         "learning_rows": joined["learning_rows"].reshape(len(splits), -1).mean(axis=0),
+    }
+
+
+def _without_fits() -> Evidence:
+    """The evidence on a question that the model does not answer, in which no row is tested."""
+    empty_names = ("kl_probe", "kl_constant", "tried_layers", "learning_rows")
+    return dict.fromkeys(empty_names, np.empty(0)) | {
+        "ids": np.empty(0, np.int64),
+        "kl_learning": np.empty((0, 0)),
+        "explained": np.array(np.nan),
     }
 
 

@@ -20,6 +20,14 @@ THRESHOLDS = {
 }
 MIN_STRONG_EXPLAINED = 0.7
 """The share that a probe must explain to read the distribution, however hard that is to learn."""
+_SCORES = (
+    "answer_f1",
+    "explained",
+    "planted_explained",
+    "words_explained",
+    "label_explained",
+    "planted_bend_gain",
+)
 _SIGNIFICANCE_LEVEL = 0.05
 # Where even a linear target cannot be learnt, the comparison with it says nothing.
 _MIN_PLANTED_EXPLAINED = 0.1
@@ -49,6 +57,8 @@ def findings(test: AnsweredRows, evidence: dict[str, Array], questions: int = 1)
 
     `test` holds the rows of the evidence, in the same order.
     """
+    if not len(test):
+        return _without_rows(questions)
     jackknife = Jackknife(test.groups, confidence(questions), cross_validated=True)
     has_labels = _has_labels_besides_targets(test)
     has_label = test.labels >= 0
@@ -104,8 +114,8 @@ def findings(test: AnsweredRows, evidence: dict[str, Array], questions: int = 1)
         columns[f"{name}_rows_needed"] = rows_needed
     if not has_labels:
         columns["beyond_label"] = None
-    for name, interval in scores.items():
-        columns |= metrics.interval_columns(name, interval)
+    for name in _SCORES:
+        columns |= metrics.interval_columns(name, scores[name])
     return columns | {
         "n_tested": len(test),
         "stray_id": next(iter(evidence["stray_ids"].tolist()), None),
@@ -113,6 +123,25 @@ def findings(test: AnsweredRows, evidence: dict[str, Array], questions: int = 1)
         "fold_layers": " ".join(map(str, evidence["layers"])),
         "confidence": confidence(questions),
         "converged": bool(evidence["converged"].all()),
+    }
+
+
+def _without_rows(questions: int) -> dict[str, Any]:
+    """The columns of `findings`, for a question on which no row is tested."""
+    columns: dict[str, Any] = {"one_sided": False}
+    for name in THRESHOLDS:
+        columns[name] = None
+        columns |= metrics.interval_columns(name, None, estimate_suffix="_estimate")
+        columns[f"{name}_rows_needed"] = None
+    for name in _SCORES:
+        columns |= metrics.interval_columns(name, None)
+    return columns | {
+        "n_tested": 0,
+        "stray_id": None,
+        "folds": 0,
+        "fold_layers": "",
+        "confidence": confidence(questions),
+        "converged": True,
     }
 
 
