@@ -129,18 +129,9 @@ def answers(bench):
 
 def activations(bench):
     bench.task(texts=bench.contexts("lang")["text"].to_list()[:160])
-    peers = {name: bench.rival(name) for name in (() if bench.toy else ("lmprobe", "nnsight"))}
+    peer_names = () if bench.toy else ("lmprobe", "nnsight", "probelab")
+    peers = {name: bench.rival(name) for name in peer_names}
     bench.race({"relprobe": bench.ours("activations"), **peers}, agree=True)
-
-
-def inside(bench):
-    bench.task(texts=bench.contexts("lang")["text"].to_list()[:160])
-    gigaflops = np.array([bench.ours("inside")()[1] for _ in range(bench.rounds)]) / 1e9
-    ours = np.median(gigaflops[:, 0])
-    peaks = gigaflops[:, 1:].max(axis=0)
-    print(
-        f"  {ours:.0f} GFLOP/s, {ours / peaks.max():.0%}; PyTorch and NumPy reach {peaks.round()}"
-    )
 
 
 def lre(bench):
@@ -176,7 +167,7 @@ def scale(bench):
         fits.Bench(bench.folder, bench.toy).ours(Layer(rows, 32 if bench.toy else 4_096), ["klrp"])
 
 
-ROWS = {row.__name__: row for row in (answers, activations, inside, lre, study, scale)}
+ROWS = {row.__name__: row for row in (answers, activations, lre, study, scale)}
 
 
 def main():

@@ -1,23 +1,19 @@
-"""Fits and whole runs beside the first release, which is taken from git. Use an idle machine.
+"""The time and memory of fits, beside what their jobs request. Use an idle machine.
 
 Fits run on one thread, on synthetic layers of the paper's size, and each time includes the start
 of its processes. `--toy` shrinks everything, to try the script.
 """
 
 import argparse
-import json
 import os
-import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from measure import ROOT, timed
+from measure import snakemake, timed
 from synthetic import Layer
 
 from relprobe.analysis.fit_cell import fit_cell
@@ -29,7 +25,6 @@ from relprobe.plan import costs
 from relprobe.plan.grid import Grid
 from relprobe.storage import stamps
 
-RELEASE = "21d08f9"
 ONE_THREAD = ENVIRONMENT | {f"{name}_NUM_THREADS": "1" for name in ("OMP", "MKL", "OPENBLAS")}
 METHODS = ["klrp", "random", "klrp-adam", "random-adam", "svm"]
 
@@ -41,13 +36,6 @@ class Bench:
 
     def place(self):
         return Path(tempfile.mkdtemp(dir=self.folder))
-
-    @cached_property
-    def release(self):
-        archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
-        subprocess.run(["tar", "x"], cwd=(place := self.place()), input=archive, check=True)
-        subprocess.run([sys.executable, "-m", "compileall", "-q", place / "src"], check=True)
-        return place
 
     def layer(self, rows, k, **more):
         return Layer(200, 32, k, **more) if self.toy else Layer(rows, 4_096, k, **more)
@@ -77,45 +65,6 @@ class Bench:
                 sys.exit("The job took more than it asks for.")
             return run.seconds, [stamps.read_json(target) for target in targets]
 
-    def released(self, layer, methods):
-        place = self.place()
-        env = ONE_THREAD | {"PYTHONPATH": str(self.release / "src")}
-        timed(
-            [sys.executable, ROOT / "benchmarks/synthetic.py", json.dumps(layer.shape)], place, env
-        )
-        seconds = 0
-        shipped = load_config().methods
-        for paraphrase in layer.probs:
-            for method in methods:
-                spec = {
-                    "model": "m",
-                    "dataset": "d",
-                    "query": "q",
-                    "paraphrase": paraphrase,
-                    "seed": 0,
-                }
-                spec |= {"method": method, "layer": 1, "settings": shipped[method]}
-                job = [sys.executable, "-m", "relprobe.jobs", "fit.cell", json.dumps(spec)]
-                seconds += timed(job, place, env).seconds
-        return seconds, [json.loads((place / cell).read_bytes()) for cell in layer.targets(methods)]
-
-    def race(self, layer, methods):
-        ours, our_cells = self.ours(layer, methods)
-        theirs, released_cells = self.released(layer, methods)
-        print(f"  {ours:.1f} s against the release's {theirs:.1f} s: {theirs / ours:.1f}×")
-        for index, method in enumerate(methods):
-            metric = "f1_llm" if method == "svm" else "kl"
-            now, then = (
-                np.mean([c[metric] for c in cells[index :: len(methods)]])
-                for cells in (our_cells, released_cells)
-            )
-            print(f"    {method}: {metric} {now:.4f} against {then:.4f}")
-
-    def snakemake(self, place, *arguments, released=False):
-        root = self.release if released else ROOT
-        command = [sys.executable, "-m", "snakemake", "-d", place, "--quiet", "all", *arguments]
-        return timed(command, root, {"PYTHONPATH": str(root / "src")}).seconds
-
 
 def svm(bench):
     for method in ("klrp", "svm"):
@@ -123,11 +72,11 @@ def svm(bench):
 
 
 def truth(bench):
-    bench.race(bench.layer(9_123, 2, paraphrases=4), METHODS)
+    bench.ours(bench.layer(9_123, 2, paraphrases=4), METHODS)
 
 
 def lang(bench):
-    bench.race(bench.layer(9_542, 20, paraphrases=5), METHODS[:-1])
+    bench.ours(bench.layer(9_542, 20, paraphrases=5), METHODS[:-1])
 
 
 def separable(bench):
@@ -140,7 +89,7 @@ def separable(bench):
     from relprobe.probes import Training, _linear, _path
     from relprobe.scoring.metrics import kl_rows
 
-    bench.race(bench.layer(9_542, 20, bend=1), ["klrp"])
+    bench.ours(bench.layer(9_542, 20, bend=1), ["klrp"])
     layer = bench.layer(9_542, 20, bend=1)
     features = np.concatenate([*layer.chunks()])[:, 0]
     probs = layer.probs["p0"].astype(float)
@@ -201,27 +150,10 @@ def requests(bench):
             sys.exit("The fit took more than it asks for.")
 
 
-def quick(bench):
-    goal = ["-j4", "results/contexts/starter-reviews.parquet" if bench.toy else "quick"]
-    places = {side: bench.place() for side in (False, True)}
-    times = {}
-    for name in ("quick", "nothing to do"):
-        ours, theirs = (
-            bench.snakemake(place, *goal, released=side) for side, place in places.items()
-        )
-        print(f"  {name}: {ours:.1f} s against the release's {theirs:.1f} s: {theirs / ours:.1f}×")
-        times[name] = ours
-    with ThreadPoolExecutor() as pool:
-        both = max(
-            pool.map(lambda place: bench.snakemake(place, *goal), [bench.place(), bench.place()])
-        )
-    print(f"  two runs side by side: {both:.1f} s, {both / times['quick']:.1f}× one run's time")
-
-
 def planning(bench):
-    goal = ["-n", "quick" if bench.toy else "paper"]
-    ours, theirs = (bench.snakemake(bench.place(), *goal, released=side) for side in (False, True))
-    print(f"  {ours:.1f} s against the release's {theirs:.1f} s: {theirs / ours:.1f}×")
+    study = "quick" if bench.toy else "paper"
+    dry_run = snakemake(bench.place(), {"seed": 0}, study, options=["-n"])
+    print(f"  a dry run of `{study}` takes {dry_run.seconds:.1f} s")
     with chdir(bench.place()):
         schedule = Schedule(grid := Grid(load_config()), lambda _: False)
         schedule.survey(study_stages(grid, "paper"))
@@ -232,7 +164,7 @@ def planning(bench):
     print(f"  the {len(fits):,} fits of `paper` are expected to take {hours:.1f} CPU-hours")
 
 
-ROWS = {row.__name__: row for row in (svm, truth, lang, separable, requests, quick, planning)}
+ROWS = {row.__name__: row for row in (svm, truth, lang, separable, requests, planning)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

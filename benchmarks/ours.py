@@ -6,14 +6,17 @@ As in `rivals.py`, each benchmark takes the task, and returns the seconds it too
 import json
 import sys
 import time
+import timeit
 from pathlib import Path
+from pkgutil import resolve_name
 
 import numpy as np
 
 from relprobe.config import Paraphrase
 
 PEAK_MATRIX_SIZE = 2_048
-PEAK_REPEATS = 10
+PEAK_REPEATS = 5
+WARM_UP_ROWS = 16
 
 
 def load(task):
@@ -37,46 +40,62 @@ def activations(task):
 
 
 def peak_flops():
-    """The operations per second in the fastest of some large float32 matrix products.
-
-    It returns one figure for PyTorch and one for NumPy.
-    """
+    """The operations per second of a large float32 product, by MKL or oneDNN if that is faster."""
     import torch
 
-    def fastest(matrix):
-        times = []
-        for _ in range(PEAK_REPEATS):
-            start = time.perf_counter()
-            matrix @ matrix
-            times.append(time.perf_counter() - start)
-        return 2 * len(matrix) ** 3 / min(times)
-
     matrix = torch.randn(PEAK_MATRIX_SIZE, PEAK_MATRIX_SIZE)
-    return fastest(matrix), fastest(matrix.numpy())
+    products = [lambda: matrix @ matrix]
+    if torch.backends.mkldnn.is_available():
+        linear = torch.ops.mkldnn._linear_pointwise
+        products.append(lambda: linear(matrix, matrix, None, "none", [], ""))
+    seconds = min(
+        min(timeit.repeat(product, number=1, repeat=PEAK_REPEATS)) for product in products
+    )
+    return 2 * len(matrix) ** 3 / seconds
 
 
-def inside(task):
-    """The operations per second that answering achieves, followed by the two of `peak_flops`.
+def one_pass(task):
+    """The operations per second of reading the texts, and the peak before and after that.
 
-    Only the products with weights that the answers need are counted, not padding or attention.
+    Only products with the blocks' weights are counted, and neither padding nor attention.
     """
-    from relprobe.lm.answers import answers
-    from relprobe.lm.batch import shared_length
+    from relprobe.lm.activations import representations
 
-    model, prompter = load(task)
-    prompts = [prompter.encode(text) for text in set(task["texts"])]
-    repeated_prefix_tokens = (len(prompts) - 1) * shared_length(prompts)
-    n_tokens = sum(map(len, prompts)) - repeated_prefix_tokens
-    block_weights = sum(parameter.numel() for parameter in model.blocks.parameters())
-    head_weights = model.network.get_output_embeddings().weight.numel()
-    operations = 2 * (n_tokens * block_weights + len(prompts) * head_weights)
+    model, _ = load(task)
+    n_tokens = sum(len(model.tokens.alone(text)) for text in task["texts"])
+    operations = 2 * n_tokens * sum(weight.numel() for weight in model.blocks.parameters())
+    layers = range(model.depth + 1)
+    list(representations(model, task["texts"][:WARM_UP_ROWS], layers))
 
     peak_before = peak_flops()
     start = time.perf_counter()
-    answers(model, prompter, task["texts"])
+    list(representations(model, task["texts"], layers))
     seconds = time.perf_counter() - start
-    peak_after = peak_flops()
-    return seconds, [operations / seconds, *np.maximum(peak_before, peak_after)]
+    return seconds, [operations / seconds, max(peak_before, peak_flops())]
+
+
+def relational_cell(task):
+    """The CPU-seconds of a cell of `lre` or `ridge`, and its KL at each rank."""
+    from synthetic import Layer
+
+    from relprobe.config import load_config
+    from relprobe.plan.grid import Grid
+
+    fit_cell, rows_class, split, head_class = map(resolve_name, task["names"])
+    layer = Layer(*task["shape"])
+    features = np.concatenate([*layer.chunks()])[:, 0]
+    rows = rows_class(split(layer.texts(), 0), layer.names, layer.probs["p0"], np.ones(layer.rows))
+    rng = np.random.default_rng(0)
+    square = rng.standard_normal((layer.width, layer.width), np.float32) / layer.width
+    finals = features[rows.train.ids] @ square
+    extra = head_class(square[:, : layer.k] * 50, *map(np.float32, (0, 0, 1e-6, 0))).arrays()
+    extra |= {"jacobian": square, "offset": square[0], "sample_ids": np.arange(8)}
+    extra["finals"] = finals + finals.std() * rng.standard_normal(finals.shape, np.float32)
+
+    method = Grid(load_config()).methods[task["method"]]
+    start = time.process_time()
+    values = fit_cell(rows, method, features.__getitem__, extra=extra).values
+    return time.process_time() - start, [scores["kl"] for scores in (*values["by_rank"], values)]
 
 
 def jacobians(task):

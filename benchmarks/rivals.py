@@ -112,6 +112,29 @@ def nnsight(task):
     return time_extraction(task, extract)
 
 
+def probelab(task):
+    """Its own collector needs a package that is not on PyPI, so hooks collect for it."""
+    from probelab import Activations
+
+    network, tokenizer = load(task["source"])
+    streams = []
+    for block in network.model.layers:
+        block.register_forward_hook(lambda _, __, output: streams.append(output))
+
+    def extract(batch):
+        streams.clear()
+        tokenizer.padding_side = "right"
+        inputs = tokenizer(batch, padding=True, return_tensors="pt")
+        network.model(**inputs, use_cache=False)
+        mask = inputs.attention_mask.bool()
+        activations = Activations.from_padded(
+            torch.stack(streams, dim=1), mask, dims="blsh", layers=tuple(range(len(streams)))
+        )
+        return activations.last().data.flatten(1)
+
+    return time_extraction(task, extract)
+
+
 def train_with_adam(features, probs):
     torch.manual_seed(0)
     probe = torch.nn.Linear(features.shape[1], probs.shape[1])

@@ -3,12 +3,8 @@
 As in a real layer, the spectrum follows a power law, features differ in scale and mean, and rows
 cluster by label. The answers come from a network with a hidden layer, so no linear probe is exact.
 `bend` scales that layer's part: at 1 a probe explains nearly all, and at 5 two thirds.
-
-Run as a script under the first release's code, it writes the same data in that release's format.
 """
 
-import json
-import sys
 from contextlib import chdir
 from pathlib import Path
 
@@ -29,7 +25,6 @@ class Layer:
         self.k = k
         self.bend = bend
         self.probs = {f"p{i}": np.empty((rows, k), np.float32) for i in range(paraphrases)}
-        self.shape = [rows, width, k, bend, paraphrases]
         self._rng = np.random.default_rng(0)
         self.labels = self._rng.integers(k, size=rows)
         self.names = [f"a{i}" for i in range(k)]
@@ -114,26 +109,3 @@ class Layer:
             for stage in written:
                 receipts.issue(stage.target, stage.lineage)
         return config
-
-    def write_as_released(self):
-        """Write the data with the first release's modules. It runs only under that release."""
-        import polars as pl
-        from relprobe.contexts.split import split
-
-        from relprobe import cells, store
-
-        provenance = {"data": {}, "shards": 1, "model": {"width": self.width}, "labels": self.names}
-        activations_path = cells.ACTIVATIONS.format(model="m", dataset="d", part=0)
-        self.write_vectors(store, activations_path, provenance)
-        for name, probs in self.probs.items():
-            answers = {f"p_{label}": probs[:, i] for i, label in enumerate(self.names)}
-            table = pl.DataFrame(
-                {"id": np.arange(self.rows), **answers, "label_mass": probs.sum(1)}
-            )
-            answers_path = cells.Question("m", "d", "q", name).path(cells.ANSWERS, part=0)
-            store.write_table(answers_path, table, provenance)
-        store.write_table(cells.CONTEXTS.format(dataset="d"), split(self.texts(), 0), provenance)
-
-
-if __name__ == "__main__":
-    Layer(*json.loads(sys.argv[1])).write_as_released()

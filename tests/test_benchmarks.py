@@ -13,15 +13,19 @@ from project import ACTIVATIONS, MODEL, PAPER_DATA, ROOT, needs_paper_data
 
 QUESTION = f"{MODEL}/d/q/plain"
 has_release = pytest.mark.skipif(
-    subprocess.run(["git", "cat-file", "-e", "21d08f9"], cwd=ROOT, capture_output=True).returncode
+    subprocess.run(["git", "cat-file", "-e", "3f35630"], cwd=ROOT, capture_output=True).returncode
     != 0,
     reason="the history of the repository is not here",
 )
 RUNS = [
+    ("fits", ["--toy", "--rows", "svm", "separable", "planning"], "CPU-hours"),
+    pytest.param("fits", ["--toy"], "CPU-hours", marks=pytest.mark.slow),
     pytest.param(
-        "fits", ["--toy", "--rows", "svm", "separable", "planning"], "CPU-hours", marks=has_release
+        "release",
+        ["--texts", "40", "--toy", "WEIGHTS"],
+        "ridge:",
+        marks=[has_release, pytest.mark.slow],
     ),
-    pytest.param("fits", ["--toy"], "side by side", marks=[has_release, pytest.mark.slow]),
     pytest.param(
         "compare",
         ["--data-dir", PAPER_DATA, "--toy", "WEIGHTS"],
