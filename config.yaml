@@ -68,6 +68,9 @@ representations:
   max: {pool: max}
   prompt: {in: prompt}
   context-in-prompt: {in: prompt, span: context}
+  attention: {site: attention}
+  mlp: {site: mlp}
+  heads: {site: heads}
 
 methods:
   klrp: {kind: klrp}

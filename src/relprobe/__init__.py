@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from relprobe.api.arguments import wrap
     from relprobe.api.asking import ask
     from relprobe.api.export import export
+    from relprobe.api.features import probe_features
     from relprobe.api.fit_arrays import fit_probe
     from relprobe.api.label import label
     from relprobe.api.loading import load_activations, load_answers, load_comparisons, load_metrics
@@ -31,6 +32,7 @@ __all__ = [
     "load_metrics",
     "load_probe",
     "probe",
+    "probe_features",
     "wrap",
 ]
 _MODULE_BY_NAME = {
@@ -46,6 +48,7 @@ _MODULE_BY_NAME = {
     "load_metrics": "api.loading",
     "load_probe": "api.stored",
     "probe": "api.probing",
+    "probe_features": "api.features",
     "wrap": "api.arguments",
 }
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from relprobe import probes
+from relprobe.analysis.per_head import AttentionHead, fit_method
 from relprobe.analysis.predictions import predictions
 from relprobe.arrays import Array
 from relprobe.config import Method
@@ -17,13 +18,17 @@ from relprobe.scoring.scores import probe_scores
 class Layer:
     """One layer's representations, read once, with what the fits on the same rows can share."""
 
-    def __init__(self, read: Features, ids: Array) -> None:
+    def __init__(self, read: Features, ids: Array, n_heads: int | None = None) -> None:
+        self.n_heads = n_heads
         self._ids = ids
         self._features = read(ids)
         self._cached_ids: bytes | None = None
 
     def __call__(self, ids: Array) -> Array:
         return self._features[np.searchsorted(self._ids, ids)]
+
+    def of_head(self, head: AttentionHead) -> "Layer":
+        return Layer(lambda _: head.columns(self._features), self._ids)
 
     def shared(self, ids: Array) -> tuple[Array, dict[str, Any]]:
         """The features of these rows, and the `Training.memory` for fits on them.
@@ -72,6 +77,7 @@ def training_of(
         extra or {},
         memory=memory,
         n_test=len(rows.test),
+        n_heads=features.n_heads if isinstance(features, Layer) else None,
     )
 
 
@@ -93,6 +99,11 @@ def score_fit(
             {"rank": rank} | scores_of(predictions(settings.kind, weights, test_inputs))
             for rank, weights in fit.by_rank()
         ]
+    if fit.by_head:
+        values["by_head"] = [
+            head_fit.notes | scores_of(predictions(settings.kind, head_fit.weights, test_inputs))
+            for head_fit in fit.by_head
+        ]
     agreement = float((log_probs.argmax(axis=1) == test.likeliest).mean())
     return FittedCell(values, fit.weights, log_probs, agreement)
 
@@ -106,5 +117,4 @@ def fit_cell(
     extra: probes.Weights | None = None,
 ) -> FittedCell:
     training = training_of(rows, features, seed, device, extra)
-    fit = probes.kind(settings.kind).fit(training, settings)
-    return score_fit(rows, settings, features, fit)
+    return score_fit(rows, settings, features, fit_method(training, settings))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from relprobe import probes
+from relprobe.analysis.per_head import AttentionHead
 from relprobe.arrays import Array
 
 _ROUNDING_ERROR = 2e-6  # This is float32's rounding error for logits of about 10.
@@ -14,6 +15,8 @@ def predictions(kind: str, weights: probes.Weights, features: Array) -> Array:
     How a matrix product rounds a row depends on the row's position, and AUROC would rank that
     noise. So equal rows get the same prediction, and so do all rows if the probe ignores its input.
     """
+    if head := AttentionHead.read_by(weights):
+        features = head.columns(features)
     log_probs = probes.kind(kind).predict(weights, features)
     if len(log_probs) and np.allclose(log_probs, log_probs[0], rtol=0, atol=_ROUNDING_ERROR):
         return np.tile(log_probs[0], (len(log_probs), 1))

@@ -75,6 +75,14 @@ def rows_of(texts: Any, labels: Any, groups: Any, fields: Any, strip: bool) -> p
     return table.select(ids, "text", "label", "group", pl.exclude("text", "label", "group"))
 
 
+def census_warnings(census: dict[str, Any]) -> list[str]:
+    """The warnings about the user's rows."""
+    lines = list(census["warnings"])
+    if n_empty := census["dropped"]["empty"]:
+        lines.append(f"{n_empty:,} texts are empty, and were left out.")
+    return lines
+
+
 def wording_of(keys: dict[str, Any]) -> dict[str, Any]:
     """A paraphrase's keys as YAML would give them. The argument `from_` becomes the key `from`."""
     wording = {key.removesuffix("_"): value for key, value in keys.items() if value is not None}

@@ -72,6 +72,8 @@ def export(cell: str | Path, destination: Folder, folder: Folder = ".") -> None:
 def _why_not_exportable(probe: Probe) -> str | None:
     reads = probe.reads
     model = probe.provenance["model"]
+    if reads.site != "stream":
+        return f"it reads the site `{reads.site}`, and the exported code reads the residual stream"
     if set(probe.weights) != {"weight", "bias"}:
         return f"`{probe.kind}` is more than a weight and a bias on a representation"
     if (

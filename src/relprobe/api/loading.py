@@ -7,6 +7,7 @@ from relprobe.api.stored import Folder, built, built_parts
 from relprobe.arrays import Array
 from relprobe.errors import InputError
 from relprobe.storage import paths, store
+from relprobe.storage.layout import Layout
 
 
 def load_metrics(study: str, folder: Folder = ".") -> pl.DataFrame:
@@ -27,9 +28,11 @@ def load_activations(
     first_part = pattern.format(model=model, dataset=dataset, name=reads, part=0)
     contexts_target = paths.CONTEXTS.format(dataset=dataset)
     parts = built_parts(folder, first_part, contexts_target)
-    depth = store.read_provenance(parts[0])["model"]["depth"]
+    provenance = store.read_provenance(parts[0])
+    depth = provenance["model"]["depth"]
     if layer not in range(depth + 1):
         raise InputError(f"There is no layer {layer}: `{model}` has layers 0 to {depth}.")
+    Layout.recorded_in(provenance).width_at(layer)  # This raises an error if it lacks the site.
     contexts = store.read_table(built(folder, contexts_target))
     return contexts, store.read_vectors(parts, f"layer_{layer}", contexts["id"].to_numpy())
 

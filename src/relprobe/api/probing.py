@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from relprobe.api.analysis import QUESTION, STUDY
 from relprobe.api.arguments import rows_of, source_of, wording_of
 from relprobe.api.result import Result
-from relprobe.api.session import QUESTION, STUDY, Session
+from relprobe.api.session import Session
 from relprobe.config import load_config
 from relprobe.data import coerce
 from relprobe.data.context import field_names
@@ -32,6 +33,7 @@ def probe(
     layers: Any = "all",
     methods: Sequence[str] | Mapping[str, Mapping[str, Any]] = ("klrp", "random"),
     reads: str | Mapping[str, Any] = "last",
+    per_head: bool = False,
     folds: int | None = None,
     seed: int = 0,
     strip: bool = True,
@@ -45,10 +47,11 @@ def probe(
     table = rows_of(texts, labels, groups, fields, strip)
     wording = wording_of({"prompt": prompt, "cue": cue, "answers": answers} | paraphrase)
     study_keys = {"layers": layers, "folds": folds}
-    config = _config(table, strip, wording, study_keys, methods, reads)
+    config = _config(table, strip, wording, study_keys, methods, reads, per_head)
     config = coerce.plain(config | {"seed": seed})
     # The config is checked with a placeholder for the model, to report mistakes before loading it.
-    load_config((), config | {"models": {QUESTION.model: {"source": "."}}}, check_methods)
+    placeholder = {"models": {QUESTION.model: {"source": "."}}}
+    Grid(load_config((), config | placeholder, check_methods))
     source, entry = source_of(model)
     with source.use() as loaded:
         shape = {"depth": loaded.depth, "width": loaded.width}
@@ -57,7 +60,7 @@ def probe(
         session.run()
     for warning in session.warnings:
         warnings.warn(warning, stacklevel=2)
-    return Result(session)
+    return Result(session.analysis, session)
 
 
 class _Methods(NamedTuple):
@@ -76,6 +79,7 @@ def _config(
     study_keys: dict[str, Any],
     methods: Any,
     reads: Any,
+    per_head: bool,
 ) -> dict[str, Any]:
     """The config that `Result.save` writes, without its model."""
     dataset = _dataset_entry(table, strip)
@@ -87,7 +91,7 @@ def _config(
     else:
         representation = _CUSTOM_REPRESENTATION
         representations = {representation: dict(reads)}
-    study_methods = _methods_reading(representation, methods, representations)
+    study_methods = _methods_reading(representation, methods, representations, per_head)
     study = {
         "models": [QUESTION.model],
         "pairs": {QUESTION.dataset: [QUESTION.query]},
@@ -121,16 +125,16 @@ def _dataset_entry(table: pl.DataFrame, strip: bool) -> dict[str, Any]:
 
 
 def _methods_reading(
-    representation: str, methods: Any, representations: dict[str, Any]
+    representation: str, methods: Any, representations: dict[str, Any], per_head: bool
 ) -> _Methods:
     """The study's methods, from the `methods` argument.
 
     For a representation other than `last`, each method that reads activations is replaced by a
-    variant that reads that representation.
+    variant that reads that representation, with `per_head` if that is set.
     """
     definitions = dict(methods) if isinstance(methods, Mapping) else {}
     names = [methods] if isinstance(methods, str) else list(methods)
-    if representation == "last":
+    if representation == "last" and not per_head:
         return _Methods(definitions, names, "klrp")
 
     additions = coerce.plain({"methods": definitions, "representations": representations})
@@ -142,8 +146,12 @@ def _methods_reading(
             return method
         variant = f"{method}-{representation}"
         definitions[variant] = {"extends": method, "reads": representation}
+        if per_head:
+            definitions[variant]["per_head"] = True
         return variant
 
     judged = define_variant("klrp")
+    if per_head:
+        define_variant("random")  # The verdict's permutation baseline chooses a head too.
     selected = [define_variant(method) for method in names]
     return _Methods(definitions, selected, judged)

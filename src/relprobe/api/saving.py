@@ -7,8 +7,9 @@ from typing import Any
 
 import yaml
 
+from relprobe.api.analysis import QUESTION
 from relprobe.api.scaffold import init
-from relprobe.api.session import QUESTION, Session
+from relprobe.api.session import Session
 from relprobe.config.layering import read_layers
 from relprobe.data.context import FIELD
 from relprobe.errors import InputError
@@ -95,8 +96,8 @@ def _write_results(session: Session, model: LanguageModel) -> None:
         (shard,) = StoredActivations.named(grid, QUESTION, name).parts
         shard.write([vectors], model, session.reading_warnings[name])
         written.append(shard)
-    for cell, fitted in session.fitted.items():
-        if set(grid.methods[cell.method].needs) <= {"activations", "labels"}:
+    for cell, fitted in session.analysis.fitted.items():
+        if not grid.methods[cell.method].needs_model:
             stage = probe_cell(grid, cell)
             stage.write(fitted)
             written.append(stage)

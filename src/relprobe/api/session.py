@@ -1,6 +1,6 @@
-"""A study of one question in memory. It takes the workflow's steps, and writes no file."""
+"""The steps of `relprobe.probe` that run the model. An `Analysis` takes the others."""
 
-from functools import cache, cached_property, lru_cache, partial
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -8,9 +8,9 @@ import polars as pl
 
 from relprobe.analysis import steps
 from relprobe.analysis.fit_cell import FittedCell, Layer, fit_cell
-from relprobe.analysis.verdicts.crossfit import cross_fit
 from relprobe.analysis.wording_trial import prompter_for
-from relprobe.api.arguments import Source
+from relprobe.api.analysis import QUESTION, STUDY, Analysis, LayerVectors, Plan
+from relprobe.api.arguments import Source, census_warnings
 from relprobe.api.vector_memory import remembered_vectors
 from relprobe.arrays import Array
 from relprobe.config import Intervention, Method, Representation, load_config
@@ -20,17 +20,14 @@ from relprobe.data.rows import Rows
 from relprobe.data.split import split
 from relprobe.data.texts import ReadRows, texts_from
 from relprobe.errors import InputError
+from relprobe.lm import sites
 from relprobe.lm.model import LanguageModel
 from relprobe.lm.prompt import Prompter
 from relprobe.plan.grid import Grid
-from relprobe.probes import Fit, Weights
+from relprobe.probes import Weights
 from relprobe.probes._jacobians import JacobianMethod, inputs_at
-from relprobe.progress import progress
-from relprobe.scoring.scores import Answered, model_scores, question_warnings
-from relprobe.storage.paths import Cell, Question
-
-STUDY = "notebook"
-QUESTION = Question("model", "texts", "query", "asked")
+from relprobe.scoring.scores import Answered, question_warnings
+from relprobe.storage.paths import Cell
 
 
 class Session:
@@ -44,10 +41,8 @@ class Session:
         self.config = config
         self.input_rows = input_rows
         self.grid = Grid(load_config((), config))
-        self.selection = self.grid.selection(STUDY)
         self.fingerprint = source.fingerprint
         self.model_record = model.describe()
-        self.fitted: dict[Cell, FittedCell] = {}
         self.vectors: dict[str, Array] = {}
         """The vectors of each representation, as rows × layers × width."""
         self.reading_warnings: dict[str, list[str]] = {}
@@ -55,7 +50,7 @@ class Session:
         self._seed = self.grid.config.seed
         self._paraphrase = self.grid.paraphrase(QUESTION)
         self._jacobians = cache(self._extract_jacobians)
-        self._layer = lru_cache(1)(self._read_layer)
+        self._plan = self._make_plan()
 
         for name in self.grid.study(STUDY).methods:
             if reason := self.grid.obstacle(QUESTION, self.grid.methods[name]):
@@ -67,13 +62,23 @@ class Session:
         if answers := self._paraphrase.answers:
             check_labels_have_answers(self._table, list(answers), "labels")
 
+    def _make_plan(self) -> Plan:
+        study = self.grid.study(STUDY)
+        selection = self.grid.selection(STUDY)
+        within = self.grid.representation(self.grid.methods[study.probe].reads).within
+        dataset = self.grid.dataset(QUESTION.dataset)
+        return Plan(
+            methods=self.grid.methods,
+            cells=selection.cells,
+            controls=selection.controls,
+            folds=study.folds,
+            seed=self._seed,
+            fields_seen=self._paraphrase.fields_seen(dataset.named, within),
+        )
+
     def run(self) -> None:
         """Compute everything that needs the model, which may be available only during this call."""
-        cells = sorted(
-            {*self.selection.cells, *self.selection.controls},
-            key=lambda cell: (cell.layer or 0, cell.method),
-        )
-        representations = self._representations_read_by(cells)
+        representations = self._checked_representations()
         contexts = contexts_of(self._table)
         for name, reads in representations.items():
             self.reading_warnings[name] = steps.reading_warnings(
@@ -82,32 +87,42 @@ class Session:
 
         self.answered = self._answers()
         self.rows = Rows.as_asked(self._table, self.answered, self._paraphrase)
-        self.model_scores = model_scores(self.rows.all, self.rows.ratings, self.rows.token_mass)
         for name, reads in representations.items():
             prompter = self._prompter if reads.within == "prompt" else None
             self.vectors[name] = remembered_vectors(
                 self.source, self._model, contexts, reads, prompter, name
             )
-        with progress("cells", len(cells) + 1, "cell") as bar:
-            for cell in cells:
-                self._fit_once(cell)
-                bar.update()
-            self.evidence = self._cross_fit()
-            bar.update()
+        self.analysis = Analysis(
+            self._plan, self.rows, self._vectors_by_method(), self._fit_with_model
+        )
+        self.analysis.run()
 
-    def _representations_read_by(self, cells: list[Cell]) -> dict[str, Representation]:
-        methods = [self.grid.methods[cell.method] for cell in cells if cell.layer is not None]
-        names = dict.fromkeys(self.grid.reads(QUESTION, method) for method in methods)
-        return {name: self.grid.representation(name) for name in names}
+    def _checked_representations(self) -> dict[str, Representation]:
+        """The representations that the cells read, by name. Each cell's layer must have its site."""
+        representations = {}
+        for cell in self._plan.all_cells:
+            if cell.layer is not None:
+                name = self.grid.reads(QUESTION, self.grid.methods[cell.method])
+                representations[name] = self.grid.representation(name)
+                sites.layout(self._model, representations[name].site).width_at(cell.layer)
+        return representations
+
+    def _vectors_by_method(self) -> dict[str, LayerVectors]:
+        vectors_by_method = {}
+        for name, vectors in self.vectors.items():
+            layout = sites.layout(self._model, self.grid.representation(name).site)
+            by_layer = {layer: vectors[:, layer, :width] for layer, width in layout.widths.items()}
+            for method_name, method in self.grid.methods.items():
+                if self.grid.reads(QUESTION, method) == name:
+                    vectors_by_method[method_name] = LayerVectors(by_layer, layout.n_heads)
+        return vectors_by_method
 
     @property
     def warnings(self) -> list[str]:
-        lines = list(self._census["warnings"])
-        if n_empty := self._census["dropped"]["empty"]:
-            lines.append(f"{n_empty:,} texts are empty, and were left out.")
+        lines = census_warnings(self._census)
         for representation_warnings in self.reading_warnings.values():
             lines += representation_warnings
-        lines += question_warnings("This query", self.answered.asked, self.model_scores)
+        lines += question_warnings("This query", self.answered.asked, self.analysis.model_scores)
         return list(dict.fromkeys(lines))
 
     @cached_property
@@ -119,37 +134,22 @@ class Session:
             return answers_from_labels(self._paraphrase, self._table, self._table, "labels")
         return steps.answers_from_model(self._model, self._prompter, self._table, "answers")
 
-    def _features(self, method: Method, layer: int) -> Layer:
-        return self._layer(self.grid.reads(QUESTION, method), layer)
-
-    def _read_layer(self, representation: str, layer: int) -> Layer:
-        ids = self._table["id"].to_numpy()
-        return Layer(lambda _: self.vectors[representation][:, layer], ids)
-
-    def _fit_once(self, cell: Cell) -> FittedCell:
-        if cell not in self.fitted:
-            self.fitted[cell] = self._fit(cell)
-        return self.fitted[cell]
-
-    def _fit(self, cell: Cell) -> FittedCell:
+    def _fit_with_model(self, cell: Cell, features: Layer) -> FittedCell:
         method = self.grid.methods[cell.method]
-        layer = cell.layer
-        if layer is None:
-            return fit_cell(self.rows, method, None, self._seed)
-        features = self._features(method, layer)
+        layer = cell.layer or 0
         if not isinstance(method, Intervention):
             extra = self._extra(method, layer)
             return fit_cell(self.rows, method, features, self._seed, extra=extra)
         probe: Weights = {}
         if "probe" in method.needs:
-            probe = self._fit_once(cell._replace(method="klrp")).weights
+            probe = self.analysis.fit_once(cell._replace(method="klrp")).weights
         values = steps.intervene(
             method, self._model, self._prompter, self.rows, layer, features, probe, self._seed
         )
         return FittedCell(values, weights={}, test_log_probs=np.empty(0))
 
     def _extra(self, method: Method, layer: int) -> Weights:
-        """The final representations or the Jacobians, if the method needs them."""
+        """The final representations or the Jacobians, whichever the method needs."""
         if "finals" in method.needs:
             return self._final_states
         if not isinstance(method, JacobianMethod):
@@ -168,22 +168,3 @@ class Session:
         head, chunks = steps.final_states(self._model, self._prompter, self._table, "final states")
         states = np.concatenate([*chunks])[:, 0]
         return head | {"finals": states[self.rows.places(self.rows.train.ids)]}
-
-    def _cross_fit(self) -> dict[str, Array]:
-        study = self.grid.study(STUDY)
-        judged = self.grid.methods[study.probe]
-        cells = (cell for cell in self.selection.controls if cell.method == study.probe)
-        fitted_by_layer = {cell.layer or 0: self.fitted[cell] for cell in cells}
-
-        def cell_fit(layer: int) -> Fit:
-            fitted = fitted_by_layer[layer]
-            return Fit(fitted.weights, notes=fitted.values)
-
-        within = self.grid.representation(judged.reads).within
-        dataset = self.grid.dataset(QUESTION.dataset)
-        fields = self._paraphrase.fields_seen(dataset.named, within)
-        features = partial(self._features, judged)
-        layers = list(fitted_by_layer)
-        return cross_fit(
-            self.rows, judged, features, layers, study.folds, self._seed, cell_fit, fields
-        )

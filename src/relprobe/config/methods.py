@@ -34,10 +34,17 @@ class Method(Entry):
     """The name of the implementation."""
     reads: Text = "last"
     """The name of the representation that the method reads."""
+    per_head: bool = False
+    """Fit each attention head alone, and keep the best on the validation rows."""
 
     def representation(self, starts_with_context: bool) -> str:
         """The name of the representation to read. A subclass may choose it by the prompt's form."""
         return self.reads
+
+    @property
+    def needs_model(self) -> bool:
+        """Whether it needs more than the representations and the labels."""
+        return bool(set(self.needs) - {"activations", "labels"})
 
     @property
     def is_null(self) -> bool:

@@ -48,8 +48,12 @@ class Model(Entry):
 
 
 class Representation(Entry):
-    """Which part of the residual stream a probe reads."""
+    """Where in the model and in the text a probe reads."""
 
+    site: Literal["stream", "attention", "mlp", "heads"] = "stream"
+    """What is read at layer l: the residual stream after block l, what that block's attention or
+    MLP adds to the stream, or the input of its attention's output projection. Only the stream has a
+    layer 0."""
     pool: Text = "last"
     """How the tokens' vectors are pooled into one: `last`, `mean` or `max`."""
     span: Text | None = None
@@ -62,6 +66,11 @@ class Representation(Entry):
     if_missing: Literal["refuse", "whole"] = "refuse"
     """What to do if a row does not contain the span: stop with an error that names the row, or read
     its whole context with a warning."""
+
+    @property
+    def first_layer(self) -> int:
+        """Layer 0 comes before the first block, so it has none of the sites inside a block."""
+        return 0 if self.site == "stream" else 1
 
     @field_validator("pool")
     @classmethod

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from relprobe import probes
+from relprobe.analysis.per_head import AttentionHead
 from relprobe.analysis.predictions import predictions
 from relprobe.arrays import Array
 from relprobe.config import Paraphrase, Representation
@@ -61,6 +62,8 @@ class Probe:
         matrix = coerce.matrix("features", features, np.float32)
         weight_name = next(name for name in _FEATURE_WIDE_WEIGHTS if name in self.weights)
         width = len(self.weights[weight_name])
+        if head := AttentionHead.read_by(self.weights):
+            width *= head.n_heads
         if matrix.shape[1] != width:
             raise InputError(
                 f"`features` has {matrix.shape[1]} columns, and the probe reads {width}."
@@ -262,7 +265,8 @@ class Probe:
 
     def _context_table(self, texts: Any, fields: Mapping[str, Any] | None) -> pl.DataFrame:
         """The user's texts and fields as contexts of the form that the probe was fitted on."""
-        if "model" not in self.provenance:
+        reads_vectors = "activations" in probes.kind(self.kind).Settings.needs
+        if reads_vectors and "model" not in self.provenance:
             raise InputError("This probe was fitted on arrays and has no model: use `predict`.")
         form = self.form
         if not form:

@@ -46,6 +46,11 @@ def settings(name: str, entry: dict[str, Any]) -> Method:
         raise InputError(
             f"methods.{name}.reads: `{method.kind}` cannot read another representation."
         )
+    if method.per_head and (method.needs_model or not method.validates):
+        raise InputError(
+            f"methods.{name}.per_head: `{method.kind}` cannot be fitted head by head. That needs "
+            "a probe of the representation alone that has a validation loss, such as `klrp`."
+        )
     return method
 
 

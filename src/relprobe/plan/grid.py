@@ -22,6 +22,7 @@ from relprobe.storage.paths import MODEL, Cell, Question, middle_layer, named_la
 
 VERDICT_METHODS = ("klrp", "random", "constant", "lexical")
 RESERVED = ("preflight",)
+_BEFORE_THE_BLOCKS = "it reads a site inside a block, and the first block is layer 1"
 
 
 def null_for(reads: str) -> str:
@@ -77,6 +78,7 @@ class Grid:
         self.shape = cache(self._shape)
         self.selection = cache(self._selection)
         self._check_built_in_names()
+        self._check_heads_are_read()
 
     def _check_built_in_names(self) -> None:
         """Raise if the config changes the meaning of a name that the workflow relies on."""
@@ -90,6 +92,14 @@ class Grid:
             raise InputError(
                 "representations.last: that name is reserved for the last token. Choose another."
             )
+
+    def _check_heads_are_read(self) -> None:
+        for name, method in self.methods.items():
+            if method.per_head and self.representation(method.reads).site != "heads":
+                raise InputError(
+                    f"methods.{name}: `per_head` needs a representation with `site: heads`, and "
+                    f"`{method.reads}` is not one. Set `reads` to `heads`."
+                )
 
     def model(self, name: str) -> Model:
         return look_up("model", name, self.config.models)
@@ -176,6 +186,9 @@ class Grid:
             corrected = cell._replace(layer=middle_layer(self.shape(question.model).depth))
             raise InputError(f"`{cell.method}` needs a layer, as in {corrected.target}")
         self.layers(question.model, [cell.layer or 0])  # This raises if there is no such layer.
+        representation = self.representation(self.reads(question, method))
+        if cell.layer is not None and cell.layer < representation.first_layer:
+            raise InputError(f"`{cell.method}` cannot run at layer 0: {_BEFORE_THE_BLOCKS}.")
         return method
 
     def obstacle(self, question: Question, method: Method) -> str | None:
@@ -275,8 +288,13 @@ class Grid:
             if "activations" not in method.needs:
                 yield Cell(question, name, None)
             elif not self.obstacle(question, method):
-                for layer in self.layers(question.model, layers):
-                    yield Cell(question, name, layer)
+                first_layer = self.representation(self.reads(question, method)).first_layer
+                chosen_layers = self.layers(question.model, layers)
+                if max(chosen_layers) < first_layer:
+                    raise InputError(f"`{name}` cannot run at layer 0: {_BEFORE_THE_BLOCKS}.")
+                for layer in chosen_layers:
+                    if layer >= first_layer:
+                        yield Cell(question, name, layer)
 
     def _verdict_methods(self, name: str, questions: list[Question]) -> list[str]:
         """The names of the verdicts' probe and its controls. Raises if verdicts cannot use it."""

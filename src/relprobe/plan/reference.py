@@ -15,6 +15,7 @@ from relprobe.config import (
     Example,
     File,
     Labelling,
+    Method,
     Model,
     Paraphrase,
     Reading,
@@ -52,7 +53,9 @@ _METHODS_INTRODUCTION = """
 ## `methods`
 
 Define a method by extending another, as in `long: {extends: klrp-adam, epochs: 300}`. A probe's
-`reads` key names its representation, which is `last` by default.
+`reads` key names its representation, which is `last` by default. With `per_head: true`, the probe is
+fitted on each attention head alone, and the head with the lowest validation loss is kept. It must then
+read a representation with `site: heads`.
 """
 
 _TABLE_HEADER = "\n| key | default | meaning |\n|---|---|---|\n"
@@ -114,7 +117,9 @@ def _method_sections() -> list[str]:
     for kind in dict.fromkeys([*shipped_kinds, *catalogue.kinds()]):
         names = [f"`{name}`" for name, entry in shipped.items() if entry["kind"] == kind]
         title = ", ".join(names) if names else f"`kind: {kind}`"
-        sections.append(_section(f"### {title}", catalogue.schema(kind), without=["kind", "reads"]))
+        sections.append(
+            _section(f"### {title}", catalogue.schema(kind), without=Method.model_fields)
+        )
     return sections
 
 

@@ -4,7 +4,7 @@ Arrays go in and arrays come out. The Snakefile imports the modules for their se
 import any library heavier than NumPy inside their functions.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
@@ -47,6 +47,8 @@ class Training:
     """The cache that `shared` uses. Fits on the same rows may be given the same cache."""
     n_test: int = 0
     """The number of test rows."""
+    n_heads: int | None = None
+    """The number of attention heads that lie side by side in the features, if they are heads."""
 
     def shared(self, compute: Callable[["Training"], Shared]) -> Shared:
         """The result of `compute(self)`, cached for all fits with the same features and `n_fit`."""
@@ -63,6 +65,8 @@ class Fit:
     """What the cell should record about the fit."""
     by_rank: Callable[[], Iterable[tuple[int, Weights]]] | None = None
     """If the probe is a map between representations, this gives lower-rank weights to score."""
+    by_head: Sequence["Fit"] = ()
+    """With `per_head`, the fit on each attention head. This fit is the best of them."""
 
 
 class Kind(Protocol):

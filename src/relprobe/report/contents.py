@@ -4,16 +4,18 @@ The Snakefile imports this module, which must therefore stay light. Each exhibit
 the function that makes it, and that function is imported only when it is called.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
 from relprobe import probes
+from relprobe.config import Method
 from relprobe.plan.catalogue import intervention_schemas
 
 PAPER_MODELS = ("llama-3.1-8b", "gemma-2-2b")
 
 _PROBE_KINDS = tuple(probes.kinds())
+_PER_HEAD = "per_head"
 Source = Literal["cells", "controls", "verdicts", "transfer", "comparisons", "projections"]
 
 
@@ -140,6 +142,12 @@ FIGURES = {
         "figures.transfer.transfer",
         reads=("transfer", "verdicts"),
     ),
+    "layer-by-head": Exhibit(
+        "KL explained by each attention head on the test rows",
+        "figures.heads.layer_by_head",
+        kinds=(_PER_HEAD,),
+        reads=("cells",),
+    ),
     "ranks": Exhibit(
         "Maps to the final representation, by rank",
         "figures.interventions.ranks",
@@ -195,6 +203,16 @@ FIGURES |= {
     ),
     "figure-5": _numbered("The largest probability of an answer", "spreads.peakedness"),
 }
+
+
+def kinds_of(methods: Iterable[Method]) -> set[str]:
+    """The kinds of these methods, by which exhibits are chosen. `per_head` counts as one more."""
+    kinds = set()
+    for method in methods:
+        kinds.add(method.kind)
+        if method.per_head:
+            kinds.add(_PER_HEAD)
+    return kinds
 
 
 def of_study(

@@ -59,6 +59,16 @@ def _metrics_table(records: list[stamps.Record]) -> pl.DataFrame:
     return frame(records).select(pl.exclude("format", "digest", "target"), "target")
 
 
+def head_scores(values_by_cell: Mapping[Cell, stamps.Record]) -> pl.DataFrame:
+    """A row for each attention head of the cells that were fitted with `per_head`."""
+    records = [
+        cell.names() | scores | {"is_kept": scores["head"] == values["head"]}
+        for cell, values in values_by_cell.items()
+        for scores in values.get("by_head", ())
+    ]
+    return frame(records)
+
+
 def for_question(table: pl.DataFrame, question: Question) -> pl.DataFrame:
     """The rows of a table that belong to a question."""
     return table.filter(**question._asdict())

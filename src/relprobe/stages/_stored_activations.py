@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Self
 
 from relprobe.arrays import Array
 from relprobe.config import Method
-from relprobe.errors import InputError
 from relprobe.plan.grid import Grid
 from relprobe.stages import Spec
 from relprobe.stages._shards import shard_count
 from relprobe.stages.extract_activations import Activations, OtherVectors, PromptVectors, Vectors
 from relprobe.storage import stamps
+from relprobe.storage.layout import Layout
 from relprobe.storage.paths import Question
 from relprobe.storage.stamps import Record
 
@@ -64,13 +64,15 @@ class StoredActivations(Spec):
             "span_warnings": stored_provenance.get("warnings", []),
         }
 
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout.recorded_in(stamps.read_stamp(self.parts[0].target)["provenance"])
+
     def read(self, layer: int, ids: Array) -> Array:
         """The vectors of the rows with these ids, at one layer."""
         from relprobe.storage import store
 
-        depth = self.parts[0].network.depth
-        if layer > depth:
-            raise InputError(f"There is no layer {layer}: the model has layers 0 to {depth}.")
+        self.layout.width_at(layer)  # This raises an error if the layer is not stored.
         return store.read_vectors([part.target for part in self.parts], f"layer_{layer}", ids)
 
     def layer(self, layer: int, ids: Array) -> "Layer":
@@ -79,7 +81,8 @@ class StoredActivations(Spec):
             from relprobe.analysis.fit_cell import Layer
 
             _LATEST_LAYER.clear()
-            _LATEST_LAYER[self, layer] = Layer(partial(self.read, layer), ids)
+            n_heads = self.layout.n_heads.get(layer)
+            _LATEST_LAYER[self, layer] = Layer(partial(self.read, layer), ids, n_heads)
         return _LATEST_LAYER[self, layer]
 
 

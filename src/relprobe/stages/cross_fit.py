@@ -81,6 +81,7 @@ class Evidence(Stage):
                 self.stored.contexts.seed,
                 cell_fit,
                 self._fields_seen_by_probe(),
+                self.activations.layout.n_heads,
             )
         provenance = shareable(self.stored.answers.provenance, show_texts=False)
         store.write_arrays(self.target, evidence, provenance, self.lineage)

@@ -129,16 +129,17 @@ class ProbeCell(CellStage):
 
     @property
     def shared_work(self) -> object:
-        if not hasattr(probes.kind(self.settings.kind), "fit_together"):
+        if self.settings.per_head or not hasattr(probes.kind(self.settings.kind), "fit_together"):
             return None
         # Answers that come from the labels leave some rows out, so their features differ.
         source = self.stored.answers.parts[0].wording.paraphrase.source
         return self.activations, self.layer, self.settings.kind, source, self.device
 
     def run(self) -> None:
+        from relprobe.analysis.per_head import fit_method
+
         with located(self.target):
-            probe_module = probes.kind(self.settings.kind)
-            self._score_and_write(probe_module.fit(self._training(), self.settings))
+            self._score_and_write(fit_method(self._training(), self.settings))
 
     @classmethod
     def run_together(cls, stages: Sequence[Self]) -> None:

@@ -30,7 +30,7 @@ _SOURCES: dict[contents.Source, type[_Source]] = {
 
 def _kinds_of(grid: Grid, study: str) -> set[str]:
     """The kinds of the methods of which a study has cells."""
-    return {grid.methods[cell.method].kind for cell in grid.selection(study).cells}
+    return contents.kinds_of(grid.methods[cell.method] for cell in grid.selection(study).cells)
 
 
 class ReportStage(StudyStage):

@@ -39,7 +39,7 @@ def _verdict_from(findings: dict[str, Any]) -> str:
     for name, verdict_if_no in _VERDICT_IF_NO.items():
         if findings[name] == "no":
             return verdict_if_no
-        if findings[name] == "undecided":
+        if findings[name] != "yes":
             return "undecided"
     return "strong" if findings["reads_distribution"] == "yes" else "weak"
 

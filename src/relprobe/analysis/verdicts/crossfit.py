@@ -1,9 +1,9 @@
 """A verdict's evidence: each row's loss under a probe and its controls that never saw that row.
 
-The layer and every penalty are chosen inside each fold, on that fold's own validation rows.
+The layer, the head and every penalty are chosen inside each fold, on that fold's own validation rows.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from math import ceil
 
@@ -34,6 +34,8 @@ Evidence = dict[str, Array]
 `ids`, `kl_*` and `answer_*` have an entry for each row, and `layers` and `converged` for each fold.
 The columns of `*_by_layer` are the `tried_layers`, and those of `kl_learning` the `learning_rows`.
 `explained` and `one_sided` are single values. `stray_ids` has the row that is left out, if any.
+A probe of one attention head adds each fold's `heads`. Rows without texts have no `kl_lexical` and
+no `kl_gain_words`.
 """
 
 
@@ -57,11 +59,13 @@ def cross_fit(
     seed: int = 0,
     cell_fit: Callable[[int], Fit] | None = None,
     fields: Sequence[str] = (),
+    n_heads: Mapping[int, int] | None = None,
 ) -> Evidence:
     """The evidence for a verdict on the probe with these `settings`, by cross-validation.
 
     `cell_fit` gives the fit of a layer's cell. It is reused for a fold that has the cells' split.
     `fields` are those that the probe sees beside the text, which the n-grams must therefore see.
+    `n_heads` gives each layer's number of attention heads, if the features are heads.
     """
     left_out = stray_ids(rows.all)
     splits = _fold_splits(rows.without(left_out), folds, seed)
@@ -70,7 +74,7 @@ def cross_fit(
 
     @lru_cache(1)
     def layer_at(layer: int) -> Layer:
-        return Layer(features(layer), rows.all.ids)
+        return Layer(features(layer), rows.all.ids, n_heads[layer] if n_heads else None)
 
     for layer in layers:
         for fold in all_folds:
@@ -105,16 +109,18 @@ def _losses(joined: Evidence, tested: AnsweredRows, fold_of_row: Array) -> Evide
     """Replace the predictions, `log_*`, with their losses and the gains from stacking them."""
     evidence = {name: values for name, values in joined.items() if not name.startswith("log_")}
     for predictor in _PREDICTORS:
-        evidence[f"kl_{predictor}"] = kl_rows(tested.probs, joined[f"log_{predictor}"])
+        if f"log_{predictor}" in joined:
+            evidence[f"kl_{predictor}"] = kl_rows(tested.probs, joined[f"log_{predictor}"])
 
     def gain(baseline: str, added: str, among: Array | None = None) -> Array:
         log_probs = [joined[f"log_{name}"] for name in ("constant", baseline, added)]
         return stacking_gain(tested.probs, log_probs, fold_of_row, among)
 
+    if "log_lexical" in joined:
+        evidence["kl_gain_words"] = gain("lexical", "probe")
     bent_probs = np.exp(joined["log_bend_targets"])
     bend_log_probs = [joined[f"log_bend_{name}"] for name in ("constant", "linear", "kernel")]
     return evidence | {
-        "kl_gain_words": gain("lexical", "probe"),
         "kl_gain_label": gain("label", "probe", among=tested.labels >= 0),
         "kl_gain_linear": gain("linear", "kernel"),
         "kl_gain_bend": stacking_gain(bent_probs, bend_log_probs, fold_of_row),

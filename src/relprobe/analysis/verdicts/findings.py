@@ -52,6 +52,7 @@ def findings(test: AnsweredRows, evidence: dict[str, Array], questions: int = 1)
     jackknife = Jackknife(test.groups, confidence(questions), cross_validated=True)
     has_labels = _has_labels_besides_targets(test)
     has_label = test.labels >= 0
+    has_texts = "kl_lexical" in evidence
 
     def explained(predictor: str, among: Array | None = None) -> metrics.Statistic:
         return metrics.explained(evidence[f"kl_{predictor}"], evidence["kl_constant"], among)
@@ -72,7 +73,7 @@ def findings(test: AnsweredRows, evidence: dict[str, Array], questions: int = 1)
         "answer_f1": jackknife(answer_f1(model_answers, probe_answers)),
         "explained": jackknife(explained("probe")),
         "planted_explained": jackknife(planted_explained),
-        "words_explained": jackknife(explained("lexical")),
+        "words_explained": jackknife(explained("lexical")) if has_texts else None,
         "label_explained": jackknife(explained("label", has_label)) if has_labels else None,
         "planted_bend_gain": gain("bend", constant="kl_bend_constant"),
     }
@@ -82,7 +83,7 @@ def findings(test: AnsweredRows, evidence: dict[str, Array], questions: int = 1)
     intervals = {
         "reads_answer": answer_gain(model_answers, probe_answers, null_answers, jackknife),
         "reads_distribution": ratio_to_planted,
-        "beyond_words": gain("words"),
+        "beyond_words": gain("words") if has_texts else None,
         "beyond_label": gain("label", has_label) if has_labels else None,
         "linear_enough": gain("linear"),
     }
@@ -104,8 +105,12 @@ def findings(test: AnsweredRows, evidence: dict[str, Array], questions: int = 1)
         columns[f"{name}_rows_needed"] = rows_needed
     if not has_labels:
         columns["beyond_label"] = None
+    if not has_texts:
+        columns["beyond_words"] = None
     for name, interval in scores.items():
         columns |= metrics.interval_columns(name, interval)
+    if "heads" in evidence:
+        columns["fold_heads"] = " ".join(map(str, evidence["heads"]))
     return columns | {
         "n_tested": len(test),
         "stray_id": next(iter(evidence["stray_ids"].tolist()), None),

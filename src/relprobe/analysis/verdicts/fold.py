@@ -9,6 +9,7 @@ import polars as pl
 
 from relprobe import probes
 from relprobe.analysis.fit_cell import Layer, training_of
+from relprobe.analysis.per_head import AttentionHead, fit_method
 from relprobe.analysis.predictions import predictions
 from relprobe.analysis.verdicts.likeliest import centred_likeliest, log_of
 from relprobe.analysis.verdicts.planting import bent_targets, linear_targets
@@ -34,6 +35,7 @@ class _Choice(NamedTuple):
     validation_kl: float
     log_probs: Array
     answers: Array
+    head: AttentionHead | None
 
 
 class Fold:
@@ -55,28 +57,39 @@ class Fold:
     def try_layer(self, layer: int, features: Layer, stored_fit: Fit | None = None) -> None:
         """Test the probe at this layer, and choose the layer if it is the best in validation."""
         kind = self._settings.kind
-        fit = stored_fit or probes.kind(kind).fit(self._training(features), self._settings)
+        fit = stored_fit or fit_method(self._training(features), self._settings)
         self._converged.append(fit.notes.get("converged", True))
         log_probs = predictions(kind, fit.weights, features(self.rows.test.ids))
         answers = self._likeliest(kind, fit, features, log_probs)
 
         validation_kl = fit.notes["validation_kl"]
         if not self._kl_by_layer or validation_kl < self._choice.validation_kl:
-            self._choice: _Choice = _Choice(layer, validation_kl, log_probs, answers)
+            head = AttentionHead.read_by(fit.weights)
+            self._choice: _Choice = _Choice(layer, validation_kl, log_probs, answers, head)
         self._kl_by_layer.append(kl_rows(self.rows.test.probs, log_probs))
         self._answers_by_layer.append(answers)
 
     def evaluate(self, features: Layer, n_planted: int, fields: Sequence[str]) -> dict[str, Array]:
-        """The predictions, as `log_*`, and the answers and losses for the fold's test rows."""
+        """The predictions, as `log_*`, and the answers and losses for the fold's test rows.
+
+        If the fold chose an attention head, the controls read that head alone.
+        """
+        head = self._choice.head
+        if head:
+            features = features.of_head(head)
         test = self.rows.test
         training = self._training(features)
         test_features = features(test.ids)
         rng = np.random.default_rng([self._seed, test.ids[0]])
         # The order of these calls fixes what each draws from `rng`.
-        evidence = self._baselines(training, features, fields)
+        evidence = self._baselines(training, features)
+        if "text" in self.rows.table:
+            evidence["log_lexical"] = self._predict_from_words(fields)
         evidence |= self._planted_linear(training, test_features, n_planted, rng)
         evidence |= self._learning_curve(training, test_features, rng)
         evidence |= self._planted_bend(training, test_features, rng)
+        if head:
+            evidence["heads"] = np.array([head.index])
         return evidence | {
             "ids": test.ids,
             "log_probe": self._choice.log_probs,
@@ -112,18 +125,21 @@ class Fold:
         training_log_probs = predictions(kind, fit.weights, features(self.rows.train.ids))
         return centred_likeliest(log_probs, training_log_probs)
 
-    def _baselines(
-        self, training: Training, features: Layer, fields: Sequence[str]
-    ) -> dict[str, Array]:
-        """The predictions of everything that the probe is compared with."""
+    def _predict_from_words(self, fields: Sequence[str]) -> Array:
         rows = self.rows
-        test_features = features(rows.test.ids)
 
         def texts_with_fields(ids: Array) -> Array:
             field_columns = [pl.selectors.by_name(FIELD + name) for name in fields]
             joined = pl.concat_str("text", *field_columns, separator="\n")
             return rows.table[rows.places(ids)].select(joined).to_series().to_numpy()
 
+        test_texts = texts_with_fields(rows.test.ids)
+        return self._predict(_LEXICAL, self._training(texts_with_fields), test_texts)
+
+    def _baselines(self, training: Training, features: Layer) -> dict[str, Array]:
+        """The predictions of everything that the probe is compared with, except the n-grams."""
+        rows = self.rows
+        test_features = features(rows.test.ids)
         # The kernel probe is fitted by KL, so its gain measures non-linearity only against a linear
         # probe that is fitted by KL too.
         log_linear = self._choice.log_probs
@@ -132,13 +148,11 @@ class Fold:
         random_fit = self._fit(_RANDOM, training)
         log_random = predictions(_RANDOM.kind, random_fit.weights, test_features)
         log_constant = np.tile(rows.log_constant, (len(rows.test), 1))
-        test_texts = texts_with_fields(rows.test.ids)
         return {
             "log_linear": log_linear,
             "log_random": log_random,
             "answer_random": self._likeliest(_RANDOM.kind, random_fit, features, log_random),
             "log_kernel": self._predict(_KERNEL, training, test_features),
-            "log_lexical": self._predict(_LEXICAL, self._training(texts_with_fields), test_texts),
             "log_label": _predict_from_label(rows),
             "log_constant": log_constant,
             "answer_constant": log_constant.argmax(axis=1),

@@ -63,6 +63,10 @@ def sentence(findings: dict[str, Any]) -> str:
         if decision == "undecided":
             clause += _undecided_ending(findings, name)
         clauses.append(clause)
+    if "fold_heads" in findings:
+        clauses.append(_heads_clause(findings))
+    if not findings["beyond_words"]:
+        clauses.append("Without the texts, whether it adds to n-grams is unknown.")
     if findings["stray_id"] is not None:
         clauses.append(
             f"The row with the id {findings['stray_id']} is left out, because its answer is far "
@@ -71,6 +75,13 @@ def sentence(findings: dict[str, Any]) -> str:
     if not findings["converged"]:
         clauses.append("Some of these fits did not converge.")
     return " ".join(clauses)
+
+
+def _heads_clause(findings: dict[str, Any]) -> str:
+    choices = zip(findings["fold_layers"].split(), findings["fold_heads"].split(), strict=True)
+    names = dict.fromkeys(f"head {head} of layer {layer}" for layer, head in choices)
+    chooser = "Each fold's validation rows" if findings["folds"] > 1 else "The validation rows"
+    return f"{chooser} chose one attention head for it: {' or '.join(names)}."
 
 
 def _one_sided_clause(top_share: float) -> str:

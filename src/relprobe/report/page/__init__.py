@@ -23,7 +23,8 @@ _LINKED_FIGURES = ("kl-explained-by-layer", "models-by-depth")
 
 def render(results: Results, command: str = "snakemake -j4 --") -> str:
     """The page's HTML. `command`, followed by a target, is shown as the way to rebuild it."""
-    names = contents.of_study(results.models, results.kinds.values())
+    kinds = contents.kinds_of(results.settings[method] for method in results.methods)
+    names = contents.of_study(results.models, kinds)
     tables = [name for name in names.tables if name not in _LINKED_TABLES]
     figures = [name for name in names.figures if name not in _LINKED_FIGURES]
     rows = overview.rows(results)
