@@ -19,8 +19,8 @@ _KEY = "attention_head"
 
 
 class AttentionHead(NamedTuple):
-    index: int
-    """The head's number in its layer, from 0."""
+    number: int
+    """Heads are numbered from 0 in each layer."""
     n_heads: int
 
     @classmethod
@@ -31,7 +31,7 @@ class AttentionHead(NamedTuple):
     def columns(self, features: Array) -> Array:
         """The head's part of the features, which are rows × the width of all heads."""
         width = features.shape[1] // self.n_heads
-        return np.ascontiguousarray(features[:, self.index * width : (self.index + 1) * width])
+        return np.ascontiguousarray(features[:, self.number * width : (self.number + 1) * width])
 
 
 def fit_method(training: Training, settings: Method) -> Fit:
@@ -40,7 +40,7 @@ def fit_method(training: Training, settings: Method) -> Fit:
         return probes.kind(settings.kind).fit(training, settings)
     if not training.n_heads:
         raise InputError("`per_head` needs vectors that consist of attention heads.")
-    heads = [AttentionHead(index, training.n_heads) for index in range(training.n_heads)]
+    heads = [AttentionHead(number, training.n_heads) for number in range(training.n_heads)]
     fits = [_fit_head(training, settings, head) for head in heads]
     best = min(fits, key=lambda fit: fit.notes["validation_kl"])
     return replace(best, by_head=fits)
@@ -49,4 +49,4 @@ def fit_method(training: Training, settings: Method) -> Fit:
 def _fit_head(training: Training, settings: Method, head: AttentionHead) -> Fit:
     on_head = replace(training, features=head.columns(training.features), n_heads=None, memory={})
     fit = probes.kind(settings.kind).fit(on_head, settings)
-    return Fit(fit.weights | {_KEY: np.array(head)}, {"head": head.index} | fit.notes)
+    return Fit(fit.weights | {_KEY: np.array(head)}, {"head": head.number} | fit.notes)

@@ -55,7 +55,7 @@ def probe_features(
     # Without texts, equal vectors stay on one side of every split, as equal texts would.
     row_keys = _row_digests(vectors) if texts is None else texts
     input_rows = rows_of(row_keys, labels, groups, None, strip)
-    table, census = texts_from(ReadRows(input_rows), Dataset(files=["features"]))
+    table, census = texts_from(ReadRows(input_rows), Dataset.model_validate({"files": ["features"]}))
     table = split(table, plan.seed)
     if texts is None:
         table = table.drop("text")
@@ -122,7 +122,7 @@ def _check_lengths(n_rows: int, **columns: Any) -> None:
 def _row_digests(vectors: LayerVectors) -> list[str]:
     """For each row, a text that is equal for rows whose vectors are equal at every layer."""
     rows = zip(*vectors.by_layer.values(), strict=True)
-    return [hashlib.sha256(np.concatenate(row)).hexdigest() for row in rows]
+    return [hashlib.sha256(np.concatenate(row).tobytes()).hexdigest() for row in rows]
 
 
 def _config(methods: Any, folds: int | None, seed: int) -> Config:

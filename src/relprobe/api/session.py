@@ -98,7 +98,7 @@ class Session:
         self.analysis.run()
 
     def _checked_representations(self) -> dict[str, Representation]:
-        """The representations that the cells read, by name. Each cell's layer must have its site."""
+        """The representations that the cells read, by name. It checks that their sites exist."""
         representations = {}
         for cell in self._plan.all_cells:
             if cell.layer is not None:

@@ -9,6 +9,7 @@ from relprobe.api.arguments import Source
 from relprobe.arrays import Array
 from relprobe.config import Representation
 from relprobe.data.context import fields_of
+from relprobe.lm import sites
 from relprobe.lm.activations import representations, tokens_read
 from relprobe.lm.model import BATCH_TOLERANCE, LanguageModel
 from relprobe.lm.prompt import Prompter
@@ -56,6 +57,7 @@ def _has_changed(
     evenly_spaced = np.linspace(0, len(by_length) - 1, _COMPARED_ROWS).astype(int)
     rows = by_length[evenly_spaced]
     sample = [contexts[row] for row in rows]
-    fresh = np.concatenate([*representations(model, sample, [model.depth], prompter, reads=reads)])
-    check = Check.of(fresh, vectors[rows, -1:], BATCH_TOLERANCE[model.precision])
+    layer = max(sites.layout(model, reads.site).widths)
+    fresh = np.concatenate([*representations(model, sample, [layer], prompter, reads=reads)])
+    check = Check.of(fresh, vectors[rows, layer, None], BATCH_TOLERANCE[model.precision])
     return check.error >= check.allowed

@@ -123,7 +123,9 @@ class Probe:
         with self.using(model, self.layer) as loaded:
             if reason := self.obstacle(loaded, context):
                 raise InputError(f"This text cannot be traced: {reason}.")
-            tokens, vectors = prefix_vectors(loaded, context, self.layer, self.reads.pool)
+            tokens, vectors = prefix_vectors(
+                loaded, context, self.layer, self.reads.pool, self.reads.site
+            )
         probs = np.exp(self.log_probs(vectors))
         return Trace(self.answers_table(pl.Series("token", tokens), probs))
 
@@ -375,16 +377,18 @@ def _log_probs_in_one_pass(
     texts: Sequence[str],
     prompter: "Prompter | None",
 ) -> list[Array]:
+    from relprobe.lm import sites
     from relprobe.lm.activations import read_together
 
     layers = sorted({probe.layer or 0 for probe in fitted})
     representations = list(dict.fromkeys(probe.reads for probe in fitted))
+    widths = [sites.layout(model, probe.reads.site).width_at(probe.layer or 0) for probe in fitted]
     log_probs = [np.empty((0, len(probe.labels))) for probe in fitted]
     with read_together(model, texts, layers, representations, prompter) as vectors:
         for representation, chunks in zip(representations, vectors, strict=True):
             for chunk in chunks:
                 for index, probe in enumerate(fitted):
                     if probe.reads == representation:
-                        features = chunk[:, layers.index(probe.layer or 0)]
+                        features = chunk[:, layers.index(probe.layer or 0), : widths[index]]
                         log_probs[index] = np.vstack([log_probs[index], probe.log_probs(features)])
     return log_probs

@@ -53,9 +53,9 @@ _METHODS_INTRODUCTION = """
 ## `methods`
 
 Define a method by extending another, as in `long: {extends: klrp-adam, epochs: 300}`. A probe's
-`reads` key names its representation, which is `last` by default. With `per_head: true`, the probe is
-fitted on each attention head alone, and the head with the lowest validation loss is kept. It must then
-read a representation with `site: heads`.
+`reads` key names its representation, which is `last` by default. With `per_head: true`, the probe
+is fitted on each attention head alone, and the head with the lowest validation loss is kept. It
+must then read a representation with `site: heads`.
 """
 
 _TABLE_HEADER = "\n| key | default | meaning |\n|---|---|---|\n"

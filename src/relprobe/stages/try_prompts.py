@@ -119,11 +119,14 @@ class Preflight(ModelStage):
     def run(self) -> None:
         from relprobe.analysis import device_checks, wording_trial
         from relprobe.data.context import contexts_of
-        from relprobe.lm import devices
+        from relprobe.lm import devices, sites
         from relprobe.lm.activations import representations
 
         model, load_seconds = device_checks.timed(lambda: self.network.model)
         layers = range(model.depth + 1)
+        for stored in self.stores.values():
+            for representation in stored.values():
+                sites.layout(model, representation.site)  # This checks that the site can be read.
 
         def read(texts: list[str]) -> object:
             return list(representations(model, texts, layers))

@@ -35,6 +35,10 @@ class Layout(NamedTuple):
         """Its entry in a file's provenance. The stream's layout follows from the model's shape."""
         return {} if self.site == "stream" else {"layout": self._asdict()}
 
+    @property
+    def max_width(self) -> int:
+        return max(self.widths.values())
+
     def width_at(self, layer: int) -> int:
         """The width at a layer. It raises an error if the layer does not have the site."""
         if layer in self.widths:

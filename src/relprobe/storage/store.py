@@ -102,11 +102,16 @@ def write_vectors(
     chunks: Iterable[Array],
     provenance: Record,
     lineage: Record | None = None,
+    widths: Sequence[int] = (),
 ) -> None:
-    """Stream chunks of shape rows × names × width, in the order of `ids`, to a column per name."""
-    width = provenance["model"]["width"]
-    vector_type = pa.list_(pa.float32(), width)
-    schema = pa.schema([("id", pa.int64()), *((name, vector_type) for name in names)])
+    """Stream chunks of shape rows × names × width, in the order of `ids`, to a column per name.
+
+    A column has the model's width, unless `widths` gives each its own. One of width 0 is left out.
+    """
+    widths = widths or [provenance["model"]["width"]] * len(names)
+    stored = {index: width for index, width in enumerate(widths) if width}
+    fields = [(names[index], pa.list_(pa.float32(), width)) for index, width in stored.items()]
+    schema = pa.schema([("id", pa.int64()), *fields])
     # Dictionaries and compression make float32 vectors larger or slower; see docs/performance.md.
     options = {"use_dictionary": False, "compression": "none", "write_statistics": False}
     if provenance["model"].get("precision", "float32") != "float32":
@@ -117,8 +122,8 @@ def write_vectors(
         for chunk in chunks:
             chunk_ids = ids[n_written : n_written + len(chunk)]
             columns = [
-                pa.FixedSizeListArray.from_arrays(chunk[:, column].ravel(), width)
-                for column in range(len(names))
+                pa.FixedSizeListArray.from_arrays(chunk[:, index, :width].ravel(), width)
+                for index, width in stored.items()
             ]
             writer.write_table(pa.table([chunk_ids, *columns], schema=schema))
             n_written += len(chunk)
@@ -126,7 +131,8 @@ def write_vectors(
 
 def read_vectors(paths: Sequence[Location], name: str, ids: Array) -> Array:
     """One column's vectors for `ids`, in that order. Little more than the result is in memory."""
-    width = read_provenance(paths[0])["model"]["width"]
+    with _reader(paths[0]) as file:
+        width = file.schema_arrow.field(name).type.list_size
     vectors = np.empty((len(ids), width), np.float32)
     id_order = np.argsort(ids)
     n_filled = 0

@@ -1,6 +1,6 @@
 """A verdict's evidence: each row's loss under a probe and its controls that never saw that row.
 
-The layer, the head and every penalty are chosen inside each fold, on that fold's own validation rows.
+The layer, any head and every penalty are chosen inside each fold, on its own validation rows.
 """
 
 from collections.abc import Callable, Mapping, Sequence

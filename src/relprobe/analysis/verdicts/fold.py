@@ -89,7 +89,7 @@ class Fold:
         evidence |= self._learning_curve(training, test_features, rng)
         evidence |= self._planted_bend(training, test_features, rng)
         if head:
-            evidence["heads"] = np.array([head.index])
+            evidence["heads"] = np.array([head.number])
         return evidence | {
             "ids": test.ids,
             "log_probe": self._choice.log_probs,

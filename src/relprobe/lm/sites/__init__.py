@@ -1,11 +1,12 @@
-"""The places inside a block that a representation can read, besides the residual stream.
+"""The sites that a representation can read: the residual stream, and three inside each block.
 
-They are found by watching the model run, so no list of architectures is needed.
+Those three are found by watching the model run, so no list of architectures is needed.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
@@ -14,13 +15,19 @@ from torch import Tensor, nn
 from relprobe.errors import InputError
 from relprobe.lm.model import LanguageModel
 from relprobe.lm.quantisation import unrounded_inputs
-from relprobe.lm.sites._block import BlockSite, first_tensor
+from relprobe.lm.sites._block import BlockSite, first_tensor, ignore
 from relprobe.lm.sites._heads import find_heads
 from relprobe.lm.sites._parts import find_attention, find_mlp
 from relprobe.storage.layout import Layout
 
-Reader = Callable[[Tensor], None]
-"""A function that gets a site's values at one layer, rows × positions × width."""
+
+class Place(NamedTuple):
+    site: str
+    layer: int
+
+
+Reader = Callable[[Place, Tensor], None]
+"""A function that gets the values at a place, rows × positions × width."""
 
 _FINDERS = {"attention": find_attention, "mlp": find_mlp, "heads": find_heads}
 _ABSENT = {
@@ -45,13 +52,33 @@ def layout(model: LanguageModel, site: str) -> Layout:
 
 
 @contextmanager
-def reading(model: LanguageModel, site: str, readers: Mapping[int, Reader]) -> Iterator[None]:
-    """Call each layer's reader in every pass, when its block ends. The layers must have the site."""
-    by_layer = _block_sites(model, site)
+def reading(model: LanguageModel, places: Sequence[Place], reader: Reader) -> Iterator[None]:
+    """Call the reader for each of these places in every pass. The model must have them all."""
+    in_blocks = {
+        place: _block_sites(model, place.site)[place.layer]
+        for place in places
+        if place.site != "stream"
+    }
     with ExitStack() as hooks:
-        for layer, reader in readers.items():
-            _attach(hooks, model.blocks[layer - 1], by_layer[layer], reader)
+        for place in places:
+            read_values = partial(reader, place)
+            if place in in_blocks:
+                _attach(hooks, model.blocks[place.layer - 1], in_blocks[place], read_values)
+            else:
+                hooks.enter_context(model.tapped({place.layer: read_values}))
         yield
+
+
+def values_at(model: LanguageModel, places: Sequence[Place], ids: Tensor) -> dict[Place, Tensor]:
+    """The values at these places, from a pass that goes no deeper."""
+    values: dict[Place, Tensor] = {}
+    with reading(model, places, values.__setitem__):
+        run_up_to(model, max((place.layer for place in places), default=0), ids)
+    return values
+
+
+def run_up_to(model: LanguageModel, layer: int, ids: Tensor, prefix: Any = None) -> None:
+    model.run_blocks(ids, {layer: ignore}, prefix)
 
 
 @torch.no_grad()
@@ -71,7 +98,7 @@ def _block_sites(model: LanguageModel, site: str) -> dict[int, BlockSite]:
     return sites[site]
 
 
-def _attach(hooks: ExitStack, block: nn.Module, site: BlockSite, reader: Reader) -> None:
+def _attach(hooks: ExitStack, block: nn.Module, site: BlockSite, reader: Callable[[Tensor], None]) -> None:
     values_by_module: dict[nn.Module, list[Tensor]] = {call.module: [] for call in site.calls}
 
     def forget(*_: Any) -> None:

@@ -18,8 +18,8 @@ _METRIC = "kl_explained"
 _PANEL_SIZE = (3.4, 2.3)
 _MAX_COLUMNS = 2
 _MAX_LAYER_TICKS = 10
-_KEPT = Style("#D55E00", ".", dashed=False)
-_BEST = Style("#D55E00", "*", dashed=False)
+_KEPT = Style("#D55E00", ".")
+_BEST = Style("#D55E00", "*")
 
 
 def _heatmap(panel: Axes, scores: pl.DataFrame, highest: float) -> None:
@@ -35,8 +35,8 @@ def _heatmap(panel: Axes, scores: pl.DataFrame, highest: float) -> None:
 
     kept = scores.filter("is_kept").sort("validation_kl", "layer")
     for points, style, size in ((kept[1:], _KEPT, 7), (kept[:1], _BEST, 10)):
-        options = {"color": style.colour, "markersize": size, "mec": "white", "mew": 0.5}
-        panel.plot(points["column"], points["head"], style.marker, **options)
+        x, y = points.select("column", "head")
+        panel.plot(x, y, style.marker, color=style.colour, markersize=size, mec="white", mew=0.5)
     step = math.ceil(len(layers) / _MAX_LAYER_TICKS)
     panel.set_xticks(range(0, len(layers), step), layers[::step])
     panel.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
