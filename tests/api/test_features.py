@@ -83,12 +83,10 @@ def test_its_probe_predicts_and_refuses_what_needs_a_model(without_texts, tmp_pa
 
 
 def test_repeated_vectors_do_not_leak_into_the_test_rows():
-    vectors = np.tile(RNG.normal(size=(40, 60)), (5, 1))
-    labels = np.tile(RNG.integers(2, size=40), 5)
-    grouped = relprobe.probe_features({1: vectors}, labels=labels, folds=1)
-    nearly_equal = vectors + 1e-3 * RNG.normal(size=vectors.shape)
-    leaking = relprobe.probe_features({1: nearly_equal}, labels=labels, folds=1)
-    assert grouped.verdict.explained < 0.3 and leaking.verdict.explained > 0.9
+    vectors = np.tile(NOISE[:100, 0], (2, 1))
+    result = relprobe.probe_features({1: vectors}, labels=np.tile(CLASSES[:100], 2), folds=1)
+    rows = result._analysis.rows
+    assert len(rows.test) == 40 and set(rows.test.ids % 100).isdisjoint(rows.train.ids % 100)
 
 
 @pytest.fixture(scope="module")
@@ -123,9 +121,10 @@ def test_a_heads_scores_and_verdict_are_those_of_its_columns_alone(by_head):
 
 
 def test_the_test_rows_do_not_choose_the_head():
-    # Head 1 is perfect on the cells' test rows, and noise on all the others.
-    labels = RNG.integers(2, size=200)
-    heads = RNG.normal(size=(200, 2, 1))
+    # Head 1 is perfect on the cells' test rows, and the worse head on all the others.
+    rng = np.random.default_rng(1)
+    labels = rng.integers(2, size=200)
+    heads = rng.normal(size=(200, 2, 1))
     heads[:, 0, 0] += labels
     first = relprobe.probe_features({1: heads}, labels=labels, per_head=True, folds=1)
     test_ids = first._analysis.rows.test.ids

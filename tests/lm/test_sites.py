@@ -139,12 +139,11 @@ def test_sites_compose_with_pools_spans_and_prompts_in_one_pass(model_of, folder
     start = "The city of Bad Tölz"
     texts = [Context(f"{start} is {end}.", {"city": "Bad Tölz"}) for end in ("old", "not so new")]
     ids = model.tokens.alone(texts[0])
-    for site in SITES:
-        sites.layout(model, site)  # The trial passes are made once, and are not counted.
+    read(model, [{"site": site} for site in SITES], texts)  # This makes the model's trial passes.
 
     passes = []
     with model.blocks[0].register_forward_hook(lambda *_: passes.append(1)):
-        read(model, [{}], texts)
+        read(model, [{"span": "city"}], texts)
         n_passes = len(passes)
         keys = [{}, {"site": "mlp", "pool": "mean"}, {"site": "heads", "span": "city"}]
         _, mean, span = read(model, keys, texts)
@@ -159,7 +158,10 @@ def test_sites_compose_with_pools_spans_and_prompts_in_one_pass(model_of, folder
     template = "Here is a long instruction that every prompt shares: {context} It is"
     answers = {"a": "the", "b": "is"}
     prompter = Prompter(model.tokens, Paraphrase(template=template, answers=answers), answers)
-    keys = [{"site": "attention", "in": "prompt"}, {"site": "heads", "in": "prompt", "span": "city"}]
+    keys = [
+        {"site": "attention", "in": "prompt"},
+        {"site": "heads", "in": "prompt", "span": "city"},
+    ]
     last, span = read(model, keys, texts, prompter)
     prompt = prompter.encode(texts[0])
     close(last[0, 3], hooked(network, prompt, "attention", "self_attn")[3][-1])

@@ -1,4 +1,4 @@
-"""The recipes for sites, checkpoints and one's own activations, and what follows from their cells."""
+"""The recipes for sites, checkpoints and one's own activations, and the uses of their cells."""
 
 import re
 from contextlib import chdir
@@ -180,7 +180,9 @@ def test_checkpoints_of_one_model(tmp_path, monkeypatch):
     assert {name: project.json(f"results/models/{name}.json")["revision"] for name in commits} == (
         commits
     )
-    sizes = [relprobe.load_activations(name, "statements", 0, tmp_path)[1].std() for name in commits]
+    sizes = [
+        relprobe.load_activations(name, "statements", 0, tmp_path)[1].std() for name in commits
+    ]
     assert sizes == pytest.approx([0.1, 0.2, 0.3], rel=0.3)
     differences = relprobe.load_comparisons("mine", tmp_path)
     assert len(differences.filter(between="models", basis="folds")) == 3
@@ -190,7 +192,9 @@ def test_your_own_activations(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_cities(Path())
     tiny.save(tmp_path / "weights", "llama", depth=4)
-    script = recipe("Your own activations").replace("HuggingFaceTB/SmolLM2-360M-Instruct", "weights")
+    script = recipe("Your own activations").replace(
+        "HuggingFaceTB/SmolLM2-360M-Instruct", "weights"
+    )
     names = {}
     exec(script, names)
     result = names["result"]

@@ -55,10 +55,11 @@ def probe_features(
     # Without texts, equal vectors stay on one side of every split, as equal texts would.
     row_keys = _row_digests(vectors) if texts is None else texts
     input_rows = rows_of(row_keys, labels, groups, None, strip)
-    table, census = texts_from(ReadRows(input_rows), Dataset.model_validate({"files": ["features"]}))
+    without_limits = Dataset.model_validate({"files": ["features"]})
+    table, census = texts_from(ReadRows(input_rows), without_limits)
     table = split(table, plan.seed)
     if texts is None:
-        table = table.drop("text")
+        table = table.with_columns(text=pl.lit(""))
 
     wording = wording_of({"answers": answers, "ordered": ordered})
     if probs is not None:

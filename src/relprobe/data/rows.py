@@ -166,6 +166,11 @@ class Rows:
         """The positions in `table` of the rows with these ids."""
         return np.searchsorted(self.all.ids, ids)
 
+    @property
+    def has_texts(self) -> bool:
+        """It is false for a user's own vectors that came without texts, which are then empty."""
+        return bool((self.table["text"] != "").any())
+
     def texts(self, rows: AnsweredRows) -> Array:
         return self.table["text"].gather(self.places(rows.ids)).to_numpy()
 

@@ -1,4 +1,4 @@
-"""The residual stream of each text: all layers, and any number of representations, in one pass."""
+"""The vectors of each text: all layers, and any number of representations, in one pass."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -14,12 +14,13 @@ from torch import Tensor
 from relprobe.arrays import Array
 from relprobe.config import Representation
 from relprobe.data.spans import characters
-from relprobe.lm import pools, positions
+from relprobe.lm import pools, positions, sites
 from relprobe.lm.batch import Batch, Window, distinct_windows, finite, in_batches
 from relprobe.lm.model import LanguageModel
 from relprobe.lm.positions import Located
 from relprobe.lm.prompt import Prompter
 from relprobe.lm.read_batch import ReadBatch
+from relprobe.lm.sites import Place
 from relprobe.lm.tokens import Tokens
 from relprobe.progress import progress
 
@@ -38,6 +39,7 @@ class Pooling(NamedTuple):
     """The name of a module in `pools`."""
     positions: Sequence[Sequence[int]]
     """For each row, the positions to pool."""
+    site: str = "stream"
 
 
 class _TextVectors(NamedTuple):
@@ -58,42 +60,45 @@ def pooled(
 ) -> Iterator[tuple[list[int], Array]]:
     """Yield each batch's row indices and its vectors, rows × poolings × layers × width.
 
-    The batches do not depend on the poolings, so neither does a vector's rounding.
+    The batches do not depend on the poolings, so neither does a vector's rounding. The width is
+    that of the widest site. Zeros fill the rest, and any layer that lacks a pooling's site.
     """
+    layouts = {pooling.site: sites.layout(model, pooling.site) for pooling in poolings}
+    width = max(layout.max_width for layout in layouts.values())
+    places = [
+        Place(site, layer) for site in layouts for layer in layers if layer in layouts[site].widths
+    ]
 
     @cache
-    def streams_of_prefix(length: int) -> list[Tensor]:
-        streams: list[Tensor] = []
-        model.run_blocks(model.padded([rows[0][:length]]), dict.fromkeys(layers, streams.append))
-        return streams
+    def values_in_prefix(length: int) -> dict[Place, Tensor]:
+        return sites.values_at(model, places, model.padded([rows[0][:length]]))
 
     def pool_batch(batch: Batch) -> Tensor:
         masks = _pooling_masks(batch, poolings)
         reads_prefix = masks[..., : batch.start].any()
-        prefix_streams = streams_of_prefix(batch.start) if reads_prefix else None
-        vectors_by_layer: list[Tensor] = []
+        prefix_values = values_in_prefix(batch.start) if reads_prefix else None
+        shape = (len(batch.ids), len(poolings), len(layers), width)
+        vectors = torch.zeros(shape, dtype=torch.float32, device=model.device)
 
-        def tap(stream: Tensor) -> None:
-            if prefix_streams:
-                layer_index = len(vectors_by_layer)
-                prefix_stream = prefix_streams[layer_index].expand(len(stream), -1, -1)
-                stream = torch.cat([prefix_stream, stream], dim=1)
-            stream_masks = masks[..., -stream.shape[1] :].to(stream.device)
-            vectors = [
-                pools.kind(pooling.pool).pool(stream, mask).float()
-                for pooling, mask in zip(poolings, stream_masks, strict=True)
-            ]
-            vectors_by_layer.append(torch.stack(vectors, dim=1).to(model.device))
+        def pool_values(place: Place, values: Tensor) -> None:
+            if prefix_values:
+                values = torch.cat([prefix_values[place].expand(len(values), -1, -1), values], 1)
+            value_masks = masks[..., -values.shape[1] :].to(values.device)
+            layer_vectors = vectors[:, :, layers.index(place.layer), : values.shape[-1]]
+            for index, pooling in enumerate(poolings):
+                if pooling.site == place.site:
+                    pool = pools.kind(pooling.pool).pool
+                    layer_vectors[:, index] = pool(values, value_masks[index])
 
-        taps = dict.fromkeys(layers, tap)
-        if on_read:
-            with model.tapped(taps):
+        with sites.reading(model, places, pool_values):
+            if on_read:
                 key_values = model.cache_after(batch.ids, batch.prefix)
+            else:
+                sites.run_up_to(model, max(layers), batch.ids, batch.prefix)
+        if on_read:
             lengths = [len(rows[row]) for row in batch.rows]
             on_read(batch.rows, ReadBatch(key_values, lengths, continued=[]))
-        else:
-            model.run_blocks(batch.ids, taps, batch.prefix)
-        return torch.stack(vectors_by_layer, dim=2)
+        return vectors
 
     return in_batches(model, rows, pool_batch)
 
@@ -157,7 +162,7 @@ def _window_vectors(
             else:
                 first_pass_positions.append([0])  # A placeholder, whose vector is discarded.
                 rerun_spans[row] = span
-        poolings.append(Pooling(representation.pool, first_pass_positions))
+        poolings.append(Pooling(representation.pool, first_pass_positions, representation.site))
         reruns.append(rerun_spans)
 
     def tell_listeners(batch_rows: list[int], read: ReadBatch) -> None:
@@ -172,19 +177,19 @@ def _window_vectors(
                     yield _TextVectors(index, row, vectors)
 
     for index, rerun_spans in enumerate(reruns):
-        for row, vectors in _rerun_vectors(model, rerun_spans, layers, reads[index].pool):
+        for row, vectors in _rerun_vectors(model, rerun_spans, layers, reads[index]):
             yield _TextVectors(index, row, vectors)
 
 
 def _rerun_vectors(
-    model: LanguageModel, spans: dict[int, Located], layers: Sequence[int], pool: str
+    model: LanguageModel, spans: dict[int, Located], layers: Sequence[int], reads: Representation
 ) -> Iterator[tuple[int, Array]]:
     """Yield each row that is a key of `spans`, with the vectors of its span, layers × width."""
     if not spans:
         return
     rows = list(spans)
     token_lists = [span.ids_through_span() for span in spans.values()]
-    pooling = Pooling(pool, [span.positions for span in spans.values()])
+    pooling = Pooling(reads.pool, [span.positions for span in spans.values()], reads.site)
     for indices, batch_vectors in pooled(model, token_lists, layers, [pooling]):
         for index, (vectors,) in zip(indices, batch_vectors, strict=True):
             yield rows[index], vectors
@@ -206,18 +211,21 @@ def read_together(
     With a `prompter`, the model reads its prompts. `layers` must ascend. Batches come in order of
     length. Temporary files in `scratch` restore the order of the texts, so that the vectors need
     not all be in memory.
+
+    The width is the largest of the site's `sites.layout`, and narrower layers end in zeros.
     """
     n_layers = len(layers)
-    row_bytes = _FLOAT32_BYTES * n_layers * model.width
+    widths = [sites.layout(model, representation.site).max_width for representation in reads]
 
     def count_tokens(text: str) -> int:
         return len(tokens_read(model, prompter, text))
 
-    def read_chunks(file: IO[bytes]) -> Iterator[Array]:
+    def read_chunks(file: IO[bytes], width: int) -> Iterator[Array]:
+        row_bytes = _FLOAT32_BYTES * n_layers * width
         rows_per_chunk = max(1, _CHUNK_BYTES // row_bytes)
         file.seek(0)
         while chunk := file.read(row_bytes * rows_per_chunk):
-            yield np.frombuffer(chunk, np.float32).reshape(-1, n_layers, model.width)
+            yield np.frombuffer(chunk, np.float32).reshape(-1, n_layers, width)
 
     with ExitStack() as stack:
         files = [stack.enter_context(TemporaryFile(dir=scratch)) for _ in reads]
@@ -226,12 +234,13 @@ def read_together(
                 for result in _window_vectors(model, window, layers, reads, prompter, listeners):
                     file = files[result.representation_index]
                     occurrences = window.occurrences[result.row]
+                    data = result.vectors[:, : widths[result.representation_index]].tobytes()
                     for row in occurrences:
-                        file.seek(row * row_bytes)
-                        file.write(result.vectors.data)
+                        file.seek(row * len(data))
+                        file.write(data)
                     if result.representation_index == 0:
                         bar.update(len(occurrences))
-        yield [read_chunks(file) for file in files]
+        yield [read_chunks(file, width) for file, width in zip(files, widths, strict=True)]
 
 
 def read_for(
@@ -258,26 +267,26 @@ def representations(
 
 @torch.no_grad()
 def prefix_vectors(
-    model: LanguageModel, text: str, layer: int, pool: str
+    model: LanguageModel, text: str, layer: int, pool: str, site: str = "stream"
 ) -> tuple[list[str], Array]:
     """A text's tokens, and the representation of the text up to each of them."""
     ids, text_positions = positions.alone(model.tokens, text)
+    sites.layout(model, site).width_at(layer)  # This raises an error if the layer lacks the site.
+    place = Place(site, layer)
 
     @cache
-    def stream_of(row: tuple[int, ...]) -> Tensor:
-        streams: list[Tensor] = []
-        model.run_blocks(model.padded([row]), {layer: streams.append})
-        return streams[0]
+    def values_of(row: tuple[int, ...]) -> Tensor:
+        return sites.values_at(model, [place], model.padded([row]))[place]
 
     vectors = []
     for count in range(1, len(text_positions) + 1):
         span = positions.off_the_sink(model.tokens, Located(ids, text_positions[:count]))
         # All prefixes that need no neutral token share one pass over the whole text.
         row = ids if span.ids == ids else span.ids_through_span()
-        stream = stream_of(tuple(row))
-        mask = torch.zeros(stream.shape[:2], dtype=torch.bool)
+        values = values_of(tuple(row))
+        mask = torch.zeros(values.shape[:2], dtype=torch.bool)
         mask[0, list(span.positions)] = True
-        vectors.append(pools.kind(pool).pool(stream, mask.to(stream.device)))
+        vectors.append(pools.kind(pool).pool(values, mask.to(values.device)))
 
     escaped = model.tokens.escape(text)
     offsets = model.tokens.encode(escaped).offsets

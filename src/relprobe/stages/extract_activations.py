@@ -54,14 +54,18 @@ class Vectors(Shard):
         read_once(stages)
 
     def write(self, chunks: Iterable[Array], model: "LanguageModel", warnings: list[str]) -> None:
+        from relprobe.lm import sites
         from relprobe.storage import store
 
         self.prepare_folder()
         ids = self.shard_rows(self.texts.table())["id"].to_numpy()
-        columns = [f"layer_{layer}" for layer in range(self.network.depth + 1)]
-        provenance = self.provenance(model)
+        layout = sites.layout(model, self.reads.site)
+        layers = range(self.network.depth + 1)
+        columns = [f"layer_{layer}" for layer in layers]
+        widths = [layout.widths.get(layer, 0) for layer in layers]
+        provenance = self.provenance(model) | layout.record()
         provenance |= {"reads": self.reads.model_dump(), "warnings": warnings}
-        store.write_vectors(self.target, ids, columns, chunks, provenance, self.lineage)
+        store.write_vectors(self.target, ids, columns, chunks, provenance, self.lineage, widths)
 
     @property
     def batch_order(self) -> tuple[int]:

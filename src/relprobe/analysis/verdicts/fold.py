@@ -83,7 +83,7 @@ class Fold:
         rng = np.random.default_rng([self._seed, test.ids[0]])
         # The order of these calls fixes what each draws from `rng`.
         evidence = self._baselines(training, features)
-        if "text" in self.rows.table:
+        if self.rows.has_texts:
             evidence["log_lexical"] = self._predict_from_words(fields)
         evidence |= self._planted_linear(training, test_features, n_planted, rng)
         evidence |= self._learning_curve(training, test_features, rng)

@@ -80,8 +80,9 @@ def sentence(findings: dict[str, Any]) -> str:
 def _heads_clause(findings: dict[str, Any]) -> str:
     choices = zip(findings["fold_layers"].split(), findings["fold_heads"].split(), strict=True)
     names = dict.fromkeys(f"head {head} of layer {layer}" for layer, head in choices)
-    chooser = "Each fold's validation rows" if findings["folds"] > 1 else "The validation rows"
-    return f"{chooser} chose one attention head for it: {' or '.join(names)}."
+    if len(names) == 1:
+        return f"The probe reads {next(iter(names))}, which was chosen on validation rows."
+    return f"The probe reads one attention head, and the folds chose {', '.join(names)}."
 
 
 def _one_sided_clause(top_share: float) -> str:

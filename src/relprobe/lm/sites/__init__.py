@@ -98,7 +98,9 @@ def _block_sites(model: LanguageModel, site: str) -> dict[int, BlockSite]:
     return sites[site]
 
 
-def _attach(hooks: ExitStack, block: nn.Module, site: BlockSite, reader: Callable[[Tensor], None]) -> None:
+def _attach(
+    hooks: ExitStack, block: nn.Module, site: BlockSite, reader: Callable[[Tensor], None]
+) -> None:
     values_by_module: dict[nn.Module, list[Tensor]] = {call.module: [] for call in site.calls}
 
     def forget(*_: Any) -> None:
