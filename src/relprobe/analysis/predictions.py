@@ -3,6 +3,7 @@
 import numpy as np
 
 from relprobe import probes
+from relprobe.analysis.per_head import AttentionHead
 from relprobe.arrays import Array
 
 _ROUNDING_ERROR = 2e-6  # This is float32's rounding error for logits of about 10.
@@ -10,6 +11,8 @@ _ROUNDING_ERROR = 2e-6  # This is float32's rounding error for logits of about 1
 
 def predictions(kind: str, weights: probes.Weights, features: Array) -> Array:
     """The log-probabilities, rows × answers. Every score is computed from these."""
+    if head := AttentionHead.read_by(weights):
+        features = head.columns(features)
     return with_exact_ties(probes.kind(kind).predict(weights, features), features)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from relprobe import probes
+from relprobe.analysis.per_head import AttentionHead
 from relprobe.analysis.predictions import predictions
 from relprobe.arrays import Array
 from relprobe.config import Paraphrase, Representation
@@ -61,6 +62,8 @@ class Probe:
         matrix = coerce.matrix("features", features, np.float32)
         weight_name = next(name for name in _FEATURE_WIDE_WEIGHTS if name in self.weights)
         width = len(self.weights[weight_name])
+        if head := AttentionHead.read_by(self.weights):
+            width *= head.n_heads
         if matrix.shape[1] != width:
             raise InputError(
                 f"`features` has {matrix.shape[1]} columns, and the probe reads {width}."
@@ -120,7 +123,9 @@ class Probe:
         with self.using(model, self.layer) as loaded:
             if reason := self.obstacle(loaded, context):
                 raise InputError(f"This text cannot be traced: {reason}.")
-            tokens, vectors = prefix_vectors(loaded, context, self.layer, self.reads.pool)
+            tokens, vectors = prefix_vectors(
+                loaded, context, self.layer, self.reads.pool, self.reads.site
+            )
         probs = np.exp(self.log_probs(vectors))
         return Trace(self.answers_table(pl.Series("token", tokens), probs))
 
@@ -262,7 +267,8 @@ class Probe:
 
     def _context_table(self, texts: Any, fields: Mapping[str, Any] | None) -> pl.DataFrame:
         """The user's texts and fields as contexts of the form that the probe was fitted on."""
-        if "model" not in self.provenance:
+        reads_vectors = "activations" in probes.kind(self.kind).Settings.needs
+        if reads_vectors and "model" not in self.provenance:
             raise InputError("This probe was fitted on arrays and has no model: use `predict`.")
         form = self.form
         if not form:
@@ -371,16 +377,18 @@ def _log_probs_in_one_pass(
     texts: Sequence[str],
     prompter: "Prompter | None",
 ) -> list[Array]:
+    from relprobe.lm import sites
     from relprobe.lm.activations import read_together
 
     layers = sorted({probe.layer or 0 for probe in fitted})
     representations = list(dict.fromkeys(probe.reads for probe in fitted))
+    widths = [sites.layout(model, probe.reads.site).width_at(probe.layer or 0) for probe in fitted]
     log_probs = [np.empty((0, len(probe.labels))) for probe in fitted]
     with read_together(model, texts, layers, representations, prompter) as vectors:
         for representation, chunks in zip(representations, vectors, strict=True):
             for chunk in chunks:
                 for index, probe in enumerate(fitted):
                     if probe.reads == representation:
-                        features = chunk[:, layers.index(probe.layer or 0)]
+                        features = chunk[:, layers.index(probe.layer or 0), : widths[index]]
                         log_probs[index] = np.vstack([log_probs[index], probe.log_probs(features)])
     return log_probs
