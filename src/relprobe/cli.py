@@ -126,6 +126,8 @@ def _label(args: argparse.Namespace) -> None:
         args.probe,
         args.output,
         agreement=args.agreement,
+        false_positives=args.false_positives,
+        calibrate=args.calibrate,
         folder=args.folder,
         seed=args.seed,
         check=args.check,
@@ -182,6 +184,17 @@ def _add_label_arguments(parser: argparse.ArgumentParser) -> None:
         "--agreement",
         type=float,
         help="the fraction of answers that must match the model's own, such as 0.95",
+    )
+    parser.add_argument(
+        "--false-positives",
+        type=float,
+        metavar="RATE",
+        help="flag the probe's `positive` answer at this false-positive rate, such as 0.01",
+    )
+    parser.add_argument(
+        "--calibrate",
+        metavar="FILE",
+        help="harmless texts on which to set the threshold, so that the rate holds on such texts",
     )
     parser.add_argument(
         "--no-check",

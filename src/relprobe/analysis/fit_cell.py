@@ -11,7 +11,8 @@ from relprobe.config import Method
 from relprobe.data.rows import Rows
 from relprobe.errors import InputError
 from relprobe.probes import Features
-from relprobe.scoring.scores import probe_scores
+from relprobe.scoring.detection import Detector, detection_scores, log_odds, negatives_among
+from relprobe.scoring.scores import AnsweredRows, probe_scores
 
 
 class Layer:
@@ -79,7 +80,11 @@ def score_fit(
     rows: Rows, settings: Method, features: Features | None, fit: probes.Fit
 ) -> FittedCell:
     test = rows.test
-    test_inputs = features(test.ids) if features else rows.texts(test)
+
+    def inputs_of(part: AnsweredRows) -> Array:
+        return features(part.ids) if features else rows.texts(part)
+
+    test_inputs = inputs_of(test)
 
     def scores_of(log_probs: Array) -> dict[str, Any]:
         return probe_scores(test, log_probs, rows.log_constant, settings.has_kl, rows.ratings)
@@ -94,7 +99,18 @@ def score_fit(
             for rank, weights in fit.by_rank()
         ]
     agreement = float((log_probs.argmax(axis=1) == test.likeliest).mean())
-    return FittedCell(values, fit.weights, log_probs, agreement)
+    weights = fit.weights
+    if rows.positive is not None:
+        negatives = negatives_among(rows.for_thresholds, rows.positive, rows.all)
+        scores = np.empty(0)
+        if len(negatives):
+            scores = log_odds(
+                predictions(settings.kind, weights, inputs_of(negatives)), rows.positive
+            )
+        detector = Detector(rows.positive, scores)
+        values |= detection_scores(detector, test, log_probs, rows.all)
+        weights = weights | detector.arrays()
+    return FittedCell(values, weights, log_probs, agreement)
 
 
 def fit_cell(

@@ -9,6 +9,7 @@ import polars as pl
 from relprobe.arrays import Array
 from relprobe.config import Intervention, Representation
 from relprobe.data.context import contexts_of
+from relprobe.data.messages_read import check_messages
 from relprobe.data.rows import Rows
 from relprobe.data.spans import check_spans
 from relprobe.interventions._trial import Trial
@@ -35,7 +36,8 @@ def answers_from_model(
 
 def reading_warnings(tokens: Tokens, contexts: Sequence[str], reads: Representation) -> list[str]:
     """Warnings about how these contexts are read. It raises an error if they cannot be read."""
-    return check_conversations(tokens, contexts) + check_spans(contexts, reads)
+    warnings = check_conversations(tokens, contexts)
+    return warnings + check_spans(contexts, reads) + check_messages(contexts, reads)
 
 
 def jacobians(

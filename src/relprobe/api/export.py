@@ -7,19 +7,21 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from relprobe.api.export_flags import flagging_code, thresholds_section
 from relprobe.api.stored import Folder, built, load_probe
 from relprobe.config import placeholders
 from relprobe.data.context_form import ContextForm
 from relprobe.errors import InputError
 from relprobe.labelling.saved_probe import Probe
 from relprobe.report.formats import Table, as_markdown, markdown_text, shown
+from relprobe.scoring.detection import DETECTOR_ARRAYS
 from relprobe.storage import paths, stamps, store
 from relprobe.storage.partials import atomically, remove_abandoned
 from relprobe.storage.privacy import shareable
 
-_POOLING_CODE = {"last": "[-1]", "mean": "[{first}:].mean(0)", "max": "[{first}:].amax(0)"}
+_POOLING_CODE = {"last": "[-1]", "mean": ".mean(0)", "max": ".amax(0)"}
 _SCRIPT = """\
-import torch
+{imports}import torch
 from safetensors.torch import load_file
 from transformers import {auto_class}, AutoTokenizer
 
@@ -28,17 +30,21 @@ tokenizer = AutoTokenizer.from_pretrained(source, **options)
 model = {auto_class}.from_pretrained(source, dtype=torch.{dtype}, **options{attention})
 probe, seen = load_file("probe.safetensors"), []
 model.get_submodule({block!r}).{hook}
-
+{helpers}
 @torch.no_grad()
-def probabilities({arguments}):{filling}
-    text = text.replace("\\r\\n", "\\n").replace("\\r", "\\n"){strip}
-    ids = tokenizer(text, add_special_tokens=False, split_special_tokens=True).input_ids
-    model(torch.tensor([{tokens}]))
-    features = seen.pop().float(){pool}
-    return dict(zip({labels!r}, (probe["weight"] @ features + probe["bias"]).softmax(0).tolist()))
+def logits({parameters}):{reading}
+    features = seen.pop().float(){selection}{pool}
+    return probe["weight"] @ features + probe["bias"]
 
+def probabilities({parameters}):
+    return dict(zip({labels!r}, logits({arguments}).softmax(0).tolist()))
+{flagging}
 print(probabilities({example}))
 """
+_READING_CODE = """{filling}
+    text = text.replace("\\r\\n", "\\n").replace("\\r", "\\n"){strip}
+    ids = tokenizer(text, add_special_tokens=False, split_special_tokens=True).input_ids
+    model(torch.tensor([{tokens}]))"""
 _FILLING_CODE = "\n    text = {template!r}.format(*(value.strip() for value in values))"
 _INPUT_HOOK = "register_forward_pre_hook(lambda _, given: seen.append(given[0][0]))"
 _OUTPUT_HOOK = (
@@ -72,16 +78,10 @@ def export(cell: str | Path, destination: Folder, folder: Folder = ".") -> None:
 def _why_not_exportable(probe: Probe) -> str | None:
     reads = probe.reads
     model = probe.provenance["model"]
-    if set(probe.weights) != {"weight", "bias"}:
+    if set(probe.weights) - set(DETECTOR_ARRAYS) != {"weight", "bias"}:
         return f"`{probe.kind}` is more than a weight and a bias on a representation"
-    if (
-        reads.span
-        or reads.within == "prompt"
-        or reads.pool not in _POOLING_CODE
-        or probe.provenance.get("conversations")
-        or probe.provenance["data"].get("form", {}).get("messages")
-    ):
-        return "it reads a span, a prompt or a conversation, which the exported code cannot build"
+    if reads.span or reads.within == "prompt" or reads.pool not in _POOLING_CODE:
+        return "it reads a span or a prompt, or has a pool that the exported code cannot build"
     if model.get("weights_seed") is not None:
         return "its model has random weights"
     source: Any = probe.source
@@ -90,6 +90,8 @@ def _why_not_exportable(probe: Probe) -> str | None:
             return "its adapter adds tokens, which transformers alone cannot load"
         if loaded.active_stream is not None:
             return "its model has several residual streams, and the exported code expects one"
+        if probe.reads_conversations and not loaded.tokens.chat:
+            return "it reads conversations, and its model has no chat template"
     return None
 
 
@@ -120,6 +122,7 @@ def _is_about(verdict: dict[str, Any], probe: Probe) -> bool:
 
 def _script(probe: Probe, destination: Path) -> str:
     """The Python code on the card, which applies the probe with transformers alone."""
+    from relprobe.api import export_conversations
     from relprobe.lm import architectures
 
     model = probe.provenance["model"]
@@ -127,12 +130,16 @@ def _script(probe: Probe, destination: Path) -> str:
     with probe.source.use(layer) as loaded:
         module_names = {module: name for name, module in loaded.network.named_modules()}
         block = module_names[loaded.blocks[max(layer - 1, 0)]]
-        lead = loaded.tokens.lead
-        neutral = loaded.tokens.neutral
+        if probe.reads_conversations:
+            parts = export_conversations.script_parts(probe, loaded.tokens)
+        else:
+            parts = _text_parts(probe, loaded.tokens.lead, loaded.tokens.neutral)
         has_softcapping = getattr(loaded.config, "attn_logit_softcapping", None)
         is_multimodal = any(".language_model" in name for name in module_names.values())
         auto_class = architectures.auto_class(loaded.network.config, is_multimodal)
-    probe.check_pooling(len(lead))
+    flagging = ""
+    if probe.detector:
+        flagging = flagging_code(probe.detector, parts["parameters"], parts["arguments"])
     source, source_note = _model_location(probe, destination)
     return _SCRIPT.format(
         auto_class=auto_class.__name__,
@@ -143,12 +150,30 @@ def _script(probe: Probe, destination: Path) -> str:
         attention=', attn_implementation="eager"' if has_softcapping else "",
         block=block,
         hook=_INPUT_HOOK if layer == 0 else _OUTPUT_HOOK,
-        strip=".strip()" if probe.strips else "",
-        tokens=f"{lead!r} + ids" if lead else f"ids if len(ids) > 1 else {neutral!r} + ids",
-        pool=_POOLING_CODE[probe.reads.pool].format(first=max(len(lead), 1)),
+        pool=_POOLING_CODE[probe.reads.pool],
         labels=probe.labels,
-        **_template_parts(probe.form),
+        flagging=flagging,
+        **parts,
     )
+
+
+def _text_parts(probe: Probe, lead: list[int], neutral: list[int]) -> dict[str, str]:
+    """The parts of the script that turn a plain text into the positions to pool."""
+    probe.check_pooling(len(lead))
+    template_parts = _template_parts(probe.form)
+    return {
+        "imports": "",
+        "helpers": "",
+        "parameters": template_parts["arguments"],
+        "arguments": template_parts["arguments"],
+        "reading": _READING_CODE.format(
+            filling=template_parts["filling"],
+            strip=".strip()" if probe.strips else "",
+            tokens=f"{lead!r} + ids" if lead else f"ids if len(ids) > 1 else {neutral!r} + ids",
+        ),
+        "selection": f"[{max(len(lead), 1)}:]",
+        "example": template_parts["example"],
+    }
 
 
 def _template_parts(form: ContextForm | None) -> dict[str, str]:
@@ -186,6 +211,15 @@ def _model_location(probe: Probe, destination: Path) -> tuple[str, str]:
     return weights.name, "  # Give the path of the model's folder."
 
 
+def _tokens_read(probe: Probe) -> str:
+    reads = probe.reads
+    if not probe.reads_conversations:
+        return "the text's tokens"
+    messages = "the last message" if reads.turn == "last" else "all messages"
+    senders = f" from {' or '.join(reads.roles)}" if reads.roles else ""
+    return f"the tokens of {messages}{senders}"
+
+
 def _facts(probe: Probe) -> dict[str, Any]:
     """The rows of the card's table: how the probe was made, and its scores."""
     provenance = shareable(probe.provenance, show_texts=False)
@@ -196,7 +230,7 @@ def _facts(probe: Probe) -> dict[str, Any]:
         "revision": revision,
         "precision": model["precision"],
         "layer": f"{probe.layer} of {model['depth']}, where 0 is the input of the first block",
-        "representation": f"the {probe.reads.pool} of the text's tokens, before any final norm",
+        "representation": f"the {probe.reads.pool} of {_tokens_read(probe)}, before any final norm",
         "method": probe.kind,
         "data set": provenance["data"]["name"],
     }
@@ -222,9 +256,13 @@ def _card(probe: Probe, verdicts: list[str], script: str) -> str:
         precision_note = (
             " They leave the model unquantised, so the probabilities will differ a little."
         )
+    target = "what the model would answer to the prompt below"
+    if probe.is_of_labels:
+        target = "the text's label"
+    thresholds = thresholds_section(probe, probe.detector) if probe.detector else ""
     return (
-        "# A linear probe\n\nIt predicts, from a model's representation of a text alone, what the "
-        f"model would answer to the prompt below.\n\n{as_markdown(table)}\n## Verdict\n\n"
+        "# A linear probe\n\nIt predicts, from a model's representation of a text alone, "
+        f"{target}.\n\n{as_markdown(table)}\n{thresholds}## Verdict\n\n"
         + "\n\n".join(verdicts)
         + "\n\n## Applying it\n\n`weight` is answers × width and applies to raw features, as does "
         "`bias`. These lines read the layer through a hook, because the last of transformers' "

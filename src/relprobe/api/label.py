@@ -11,6 +11,7 @@ from relprobe.config import Dataset, Labelling, validated
 from relprobe.data.download import checksum, fetch
 from relprobe.errors import InputError
 from relprobe.labelling.chunks import Chunks
+from relprobe.labelling.flags import Calibration
 from relprobe.labelling.run import LabellingRun
 from relprobe.labelling.saved_probe import Probe
 from relprobe.storage import stamps
@@ -30,6 +31,8 @@ def label(
     output: str | Path,
     *,
     agreement: float | None = None,
+    false_positives: float | None = None,
+    calibrate: str | Path | None = None,
     check: bool = True,
     force: bool = False,
     folder: Folder = ".",
@@ -41,20 +44,23 @@ def label(
 
     A mapping names their columns. `reading` takes a data set's keys, such as `text` or `encoding`.
     The summary is returned, with its sentences under `text`. If the call is cut short, the same
-    call carries on from there.
+    call carries on from there. `calibrate` names a file of harmless texts, which is read in the
+    same way, and sets the threshold for `false_positives`.
     """
     output = _checked_output(texts, output)
     loaded_probes = _load_probes(probes, folder, model)
     entry = {"dataset": "texts", "probes": "all", "agreement": agreement, "check": check}
+    entry |= {
+        "false_positives": false_positives,
+        "calibrate": None if calibrate is None else "harmless",
+    }
     options = validated(Labelling, entry)
     if not isinstance(seed, Integral) or seed < 0:
         raise InputError("`seed` must be a non-negative integer.")
-    dataset = validated(Dataset, {"files": [str(texts)], **reading})
-    data_dir = str(Path(folder, _DOWNLOADS))
-    checksums = [checksum(file, data_dir) for file in dataset.files]
-    paths = [fetch(file, data_dir) for file in dataset.files]
-    if output.exists() and any(output.samefile(path) for path in paths):
-        raise InputError(f"{output} is the input. Name another file for the output.")
+    dataset, paths, checksums = _input_file(texts, reading, folder, output)
+    calibration = None
+    if calibrate is not None:
+        calibration = Calibration(*_input_file(calibrate, reading, folder, output))
 
     names = [str(name) for name in probes] if isinstance(probes, Mapping) else []
     probe_digests = [_digest(probe) for probe in loaded_probes]
@@ -77,9 +83,26 @@ def label(
             names=names,
             agreement=options.agreement,
             check=options.check,
+            false_positives=options.false_positives,
+            calibration=calibration,
             seed=int(seed),
         )
         return run.write(output, before_writing=permission.check)
+
+
+def _input_file(
+    name: object, reading: dict[str, Any], folder: Folder, output: Path
+) -> tuple[Dataset, list[Path], list[str]]:
+    """The file as a data set, with its local path and its checksum."""
+    if not isinstance(name, str | Path):
+        raise InputError(f"Expected the name of a file of texts, not {type(name).__name__}.")
+    dataset = validated(Dataset, {"files": [str(name)], **reading})
+    data_dir = str(Path(folder, _DOWNLOADS))
+    checksums = [checksum(file, data_dir) for file in dataset.files]
+    paths = [fetch(file, data_dir) for file in dataset.files]
+    if output.exists() and any(output.samefile(path) for path in paths):
+        raise InputError(f"{output} is the input. Name another file for the output.")
+    return dataset, paths, checksums
 
 
 class _OverwritePermission:

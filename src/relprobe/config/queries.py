@@ -85,6 +85,9 @@ class Paraphrase(Entry):
     ordered: bool = False
     """Treat the answers as ratings on a scale. A rating is the label's number or, if the labels are
     words, its position."""
+    positive: Text | None = None
+    """With two answers, the label of the one to detect. Cells then report its recall at 1% and 5%
+    false positives. The validation rows set those thresholds, and so stay out of every fit."""
     source: Literal["model", "labels"] = Field(default="model", alias="from")
     """Where the probe's targets come from. With `labels`, they are the data set's labels, and the
     model is not asked."""
@@ -118,6 +121,15 @@ class Paraphrase(Entry):
             raise ValueError("`inline_examples` only works with `messages`")
         if self.template is not None:
             self._check_plain_form(self.template)
+        return self
+
+    @model_validator(mode="after")
+    def _check_positive(self) -> Self:
+        if self.positive is not None and self.answers:
+            try:
+                positive_index(self.positive, list(self.answers))
+            except InputError as error:
+                raise ValueError(str(error).removesuffix(".")) from None
         return self
 
     def _check_plain_form(self, template: str) -> None:
@@ -202,6 +214,16 @@ class Paraphrase(Entry):
     def answers_vary(self, fields: list[str]) -> bool:
         """Whether any answer uses a field, and so differs from row to row."""
         return any(fields_in(answer, fields) for answer in (self.answers or {}).values())
+
+
+def positive_index(positive: str, labels: list[str]) -> int:
+    """The index of the label to detect. It is an error unless that is one of two labels."""
+    if len(labels) != 2:
+        raise InputError(f"`positive` needs two answers, and there are {len(labels):,}.")
+    folded_labels = [fold(label) for label in labels]
+    if fold(positive) not in folded_labels:
+        raise InputError(f"`positive` must be the label `{labels[0]}` or `{labels[1]}`.")
+    return folded_labels.index(fold(positive))
 
 
 def check_examples(paraphrase: Paraphrase, has_conversations: bool) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from relprobe.config import plugins
 from relprobe.config.datasets import Dataset
@@ -18,6 +18,7 @@ from relprobe.config.values import (
     Positive,
     Text,
     Whole,
+    fold,
 )
 from relprobe.errors import suggest
 
@@ -47,6 +48,9 @@ class Model(Entry):
     """The maximum number of tokens in a batch. The default is 1,024 on a CPU and 8,192 on a GPU."""
 
 
+Role = Annotated[Text, AfterValidator(fold)]
+
+
 class Representation(Entry):
     """Which part of the residual stream a probe reads."""
 
@@ -54,14 +58,22 @@ class Representation(Entry):
     """How the tokens' vectors are pooled into one: `last`, `mean` or `max`."""
     span: Text | None = None
     """Read only the tokens of this field of the data set, or of the `context`."""
+    roles: Annotated[tuple[Role, ...], Field(min_length=1), OneOrMore] | None = None
+    """Read only a conversation's messages that have one of these roles, such as `[assistant]`."""
+    turn: Literal["all", "last"] = "all"
+    """Whether to read all of those messages, or only the last."""
     within: Literal["context", "prompt"] = Field(default="context", alias="in")
     """Whether the model reads the context alone or the whole prompt."""
     occurrence: Literal["refuse", "first", "last"] = "refuse"
     """What to do if the span appears more than once in a row: stop with an error that names the
     row, or read that occurrence."""
     if_missing: Literal["refuse", "whole"] = "refuse"
-    """What to do if a row does not contain the span: stop with an error that names the row, or read
-    its whole context with a warning."""
+    """What to do if a row does not contain the span, or has no message of the `roles`: stop with an
+    error that names the row, or read its whole context with a warning."""
+
+    @property
+    def selects_messages(self) -> bool:
+        return bool(self.roles) or self.turn == "last"
 
     @field_validator("pool")
     @classmethod
@@ -95,6 +107,9 @@ class Study(Entry):
     """The models to study."""
     pairs: Annotated[dict[Name, Names], Field(min_length=1)]
     """The queries to ask about each data set."""
+    evaluate: Annotated[list[Name], OneOrMore, Distinct] = []  # noqa: RUF012
+    """Other data sets, which are not split or fitted on. Each probe is scored on all of their rows,
+    except those that it saw in training."""
     paraphrases: dict[Name, Names] = Field(default_factory=dict)
     """The paraphrases to ask of particular queries, such as `{truth: [yes-no]}`. Any other query is
     asked in all of its paraphrases."""
@@ -139,6 +154,17 @@ class Labelling(Entry):
     check: bool = True
     """If `agreement` is not set, first ask the model about a sample, and stop if a probe does no
     better than always giving the model's most common answer."""
+    false_positives: Annotated[Positive, Field(lt=1)] | None = None
+    """Flag the `positive` answer of each probe that has one, at this false-positive rate."""
+    calibrate: Name | None = None
+    """A data set of harmless texts. The threshold is then set on all of its rows, so that the rate
+    holds with 95% confidence, and not on the probe's validation rows."""
+
+    @model_validator(mode="after")
+    def _check_calibration(self) -> Self:
+        if self.calibrate and not self.false_positives:
+            raise ValueError("`calibrate` needs a rate to calibrate for: set `false_positives` too")
+        return self
 
 
 class Config(Entry):
@@ -200,6 +226,7 @@ def _references(config: dict[str, Any]) -> Iterator[_Reference]:
         yield _Reference(f"studies.{name}.models", study.get("models"), "models")
         pairs = study.get("pairs")
         yield _Reference(f"studies.{name}.pairs", pairs, "datasets")
+        yield _Reference(f"studies.{name}.evaluate", study.get("evaluate"), "datasets")
         if isinstance(pairs, dict):
             for queries in pairs.values():
                 yield _Reference(f"studies.{name}.pairs", queries, "queries")
@@ -209,7 +236,8 @@ def _references(config: dict[str, Any]) -> Iterator[_Reference]:
     for name, method in config["methods"].items():
         yield _Reference(f"methods.{name}.reads", method.get("reads"), "representations")
     for name, labelling in config["labellings"].items():
-        yield _Reference(f"labellings.{name}.dataset", labelling.get("dataset"), "datasets")
+        for key in ("dataset", "calibrate"):
+            yield _Reference(f"labellings.{name}.{key}", labelling.get(key), "datasets")
 
 
 def undefined_names(config: dict[str, Any]) -> list[str]:

@@ -118,7 +118,8 @@ def answers_for(paraphrase: Paraphrase, contexts: pl.DataFrame, dataset: str) ->
         _check_first_index(classes, list(answers), dataset)
     if not 2 <= len(answers) <= MAX_ANSWERS:
         raise InputError(
-            f"The labels give {len(answers):,} answers, and there must be 2 to {MAX_ANSWERS:,}."
+            f"The labels give {len(answers):,} answers, and there must be 2 to {MAX_ANSWERS:,}. "
+            "To use other answers, list them under `answers`."
         )
     if len(answers) * len(contexts) > MAX_ROWS_TIMES_ANSWERS:
         raise InputError(

@@ -70,7 +70,7 @@ def _parsed_tools(cell: str) -> list[Any] | None:
 
 def as_text(conversation: Conversation) -> str:
     """The messages' contents, reasoning and tool calls as one text, or `""` if there are none."""
-    bodies = [_body(message) for message in conversation.messages]
+    bodies = [body_of(message) for message in conversation.messages]
     if not "".join(bodies).strip():
         return ""
     roles = [message["role"] for message in conversation.messages]
@@ -80,7 +80,8 @@ def as_text(conversation: Conversation) -> str:
     return "\n".join(lines)
 
 
-def _body(message: Message) -> str:
+def body_of(message: Message) -> str:
+    """A message's reasoning, content and tool calls as one text."""
     reasoning = [
         f"[{key}: {_text_or_json(message[key])}]" for key in _REASONING_KEYS if message.get(key)
     ]

@@ -9,8 +9,10 @@ import polars as pl
 
 from relprobe.arrays import Array
 from relprobe.config import Paraphrase
+from relprobe.config.queries import positive_index
 from relprobe.data.answer_keys import true_answers
 from relprobe.data.context import contexts_of
+from relprobe.data.split import with_threshold_rows
 from relprobe.errors import InputError, listing
 from relprobe.scoring.metrics import log_mean
 from relprobe.scoring.scores import Answered, AnsweredRows, Scored
@@ -25,6 +27,7 @@ class _Answers(NamedTuple):
     examples: Collection[str]
     ordered: bool
     token_mass: Array | None
+    positive: str | None
 
 
 def _as_numbers(labels: list[str]) -> Array | None:
@@ -47,7 +50,8 @@ class Rows:
 
     `table` holds the contexts and, if `train` and `test` are to be used, their split. Rows without
     an answer are left out of it, and kept in `whole_table`. The texts of `examples` have their
-    answer in the prompt, so their groups are never tested.
+    answer in the prompt, so their groups are never tested. If there is a `positive` answer to
+    detect, the split's validation rows are `for_thresholds`, and are not part of `train`.
     """
 
     def __init__(
@@ -59,10 +63,14 @@ class Rows:
         examples: Collection[str] = (),
         ordered: bool = False,
         token_mass: Array | None = None,
+        positive: str | None = None,
     ) -> None:
-        self._answers = _Answers(labels, probs, mass, examples, ordered, token_mass)
+        self._answers = _Answers(labels, probs, mass, examples, ordered, token_mass, positive)
         self.whole_table = table
         self.labels = labels
+        self.positive = None if positive is None else positive_index(positive, labels)
+        if positive is not None and "split" in table:
+            table = with_threshold_rows(table)
 
         is_answered = np.asarray(probs.any(axis=1))
         self.token_mass = None if token_mass is None else token_mass[is_answered]
@@ -98,7 +106,14 @@ class Rows:
             )
         token_mass = scored.token_mass if paraphrase.scoring == "sequence" else None
         rows = cls(
-            table, labels, scored.probs, scored.mass, example_texts, paraphrase.ordered, token_mass
+            table,
+            labels,
+            scored.probs,
+            scored.mass,
+            example_texts,
+            paraphrase.ordered,
+            token_mass,
+            paraphrase.positive,
         )
         if "split" in table:
             rows._check_no_part_is_empty()
@@ -145,6 +160,10 @@ class Rows:
         positions = np.flatnonzero((self.table["split"] == "train").to_numpy())
         is_validation = self.table["validation"].to_numpy()[positions]
         return self.all[positions[np.argsort(is_validation, kind="stable")]]
+
+    @cached_property
+    def for_thresholds(self) -> AnsweredRows:
+        return self.all[(self.table["split"] == "threshold").to_numpy()]
 
     @property
     def n_fit(self) -> int:

@@ -117,6 +117,28 @@ def folds(texts: pl.DataFrame, count: int, seed: int) -> list[pl.DataFrame]:
     return splits
 
 
+def with_threshold_rows(contexts: pl.DataFrame) -> pl.DataFrame:
+    """The contexts with the split `threshold` for their validation rows, and others in their place.
+
+    A probe is refitted on its validation rows, and is then too sure of them to set a threshold.
+    """
+    is_train = ((contexts["split"] == "train") & ~contexts["validation"]).to_numpy()
+    if not is_train.any():
+        return contexts
+    groups = contexts["group"].to_numpy()[is_train]
+    is_validation = np.zeros_like(is_train)
+    # The split is random already, so this draw needs no seed of its own.
+    rng = np.random.default_rng(0)
+    is_validation[is_train] = choose(groups, classes(contexts)[is_train], VALIDATION_SHARE, rng)
+    if not 0 < is_validation.sum() < is_train.sum():
+        raise InputError(
+            f"With `positive`, {len(np.unique(groups)):,} groups of rows are left to fit on, too "
+            "few or too uneven to split. Add more distinct texts, or name a finer `group`."
+        )
+    part = pl.when("validation").then(pl.lit("threshold")).otherwise("split")
+    return contexts.with_columns(split=part, validation=pl.Series(is_validation))
+
+
 def _with_split_columns(
     texts: pl.DataFrame,
     is_test: Array,

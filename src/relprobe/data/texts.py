@@ -94,7 +94,7 @@ def texts_from(rows_read: ReadRows, dataset: Dataset) -> tuple[pl.DataFrame, dic
         "chars": {"min": lengths.min(), "mean": lengths.mean(), "max": lengths.max()},
         "bytes": texts["text"].str.len_bytes().sum(),
     }
-    warnings = [*rows_read.warnings, *_warnings(census, texts)]
+    warnings = [*rows_read.warnings, *fitting_warnings(census, texts)]
     return texts, census | {"warnings": warnings}
 
 
@@ -277,7 +277,8 @@ def _connected_components(text_codes: Array, group_codes: Array) -> Array:
     return np.asarray(component_of_node[text_codes])
 
 
-def _warnings(census: dict[str, Any], texts: pl.DataFrame) -> list[str]:
+def fitting_warnings(census: dict[str, Any], texts: pl.DataFrame) -> list[str]:
+    """Those of a census's warnings that matter only if the data set is split and fitted on."""
     warnings = []
     n_groups = census["groups"]
     if "given" in texts:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
+from copy import copy
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from relprobe.arrays import Array
 from relprobe.labelling.promise import margins
 from relprobe.labelling.saved_probe import Probe, log_probs_of
 from relprobe.labelling.source import Source
+from relprobe.scoring.detection import log_odds
 from relprobe.storage import stamps
 
 if TYPE_CHECKING:
@@ -127,6 +129,12 @@ class Labeller:
         self._models: dict[int, LanguageModel] = {}
         self._model_groups = _grouped_by_model(probes)
 
+    def reading(self, source: Source) -> "Labeller":
+        """A labeller for the rows of other files, which shares the loaded models with this one."""
+        other = copy(self)
+        other._source = source
+        return other
+
     def with_probe_answers(self, rows: pl.DataFrame, asking: Collection[int] = ()) -> pl.DataFrame:
         """The rows with each probe's answers, and with the `reason` where a row has no answer.
 
@@ -224,7 +232,7 @@ class Labeller:
     def _run_pass(
         self, forward_pass: _Pass, indexes: list[int], model: "LanguageModel | None"
     ) -> dict[int, list[pl.Series]]:
-        """For each of these probes, the columns of its answers and of its margins."""
+        """For each of these probes, the columns of its answers, its margins and its scores."""
         contexts, reasons = forward_pass
         is_usable = np.array([reason is None for reason in reasons])
         usable_contexts = [contexts[row] for row in np.flatnonzero(is_usable)]
@@ -238,6 +246,9 @@ class Labeller:
             margin_column = pl.Series(f"margin:{index}", margins(log_probs))
             answer_columns = self._answer_columns(index, np.exp(log_probs), answered_by)
             columns_by_probe[index] = [*answer_columns, margin_column]
+            if detector := self.probes[index].detector:
+                scores = log_odds(log_probs, detector.positive)
+                columns_by_probe[index].append(pl.Series(f"score:{index}", scores))
         return columns_by_probe
 
     def _answer_columns(self, index: int, probs: Array, answered_by: Array) -> list[pl.Series]:

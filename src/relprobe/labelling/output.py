@@ -13,7 +13,7 @@ from relprobe.report.formats import as_csv
 from relprobe.storage import stamps, store
 from relprobe.storage.partials import atomically
 
-_WORKING_COLUMNS = ("^margin:.*$", f"^{FIELD}.*$", "messages", "template")
+_WORKING_COLUMNS = ("^(margin|score):.*$", f"^{FIELD}.*$", "messages", "template")
 
 
 def with_input_columns(

@@ -17,6 +17,7 @@ from relprobe.data.context import fields_of
 from relprobe.errors import InputError
 from relprobe.labelling.check import CHECKED_ROWS, Comparison
 from relprobe.labelling.chunks import Chunks
+from relprobe.labelling.flags import Calibration, Flag, flags_for, with_flags
 from relprobe.labelling.labeller import Labeller, query_names
 from relprobe.labelling.output import with_input_columns, write_labels
 from relprobe.labelling.promise import RISK, Promise, promise, sample_size
@@ -48,6 +49,8 @@ class LabellingRun:
     """The prefix of each probe's columns."""
     agreement: float | None = None
     check: bool = True
+    false_positives: float | None = None
+    calibration: Calibration | None = None
     seed: int = 0
     part: int = 0
     shards: int = 1
@@ -56,6 +59,7 @@ class LabellingRun:
         self.names = self.names or query_names(self.probes)
         self._source = Source(self.dataset, self.paths, self.probes)
         self._query_summaries: dict[str, dict[str, Any]] = {name: {} for name in self.names}
+        self._flags: dict[str, Flag] = {}
 
     def write(
         self,
@@ -75,6 +79,8 @@ class LabellingRun:
             labeller = Labeller(
                 self.probes, self.names, self._source, may_ask, models, self.chunks.seconds
             )
+            if rate := self.false_positives:
+                self._flags = flags_for(labeller, rate, self.calibration, self.chunks)
             self._check_against_model(labeller, checked, non_empty_ids)
             chunk_paths = self._apply_probes(labeller, shard_ids)
             if self.agreement:
@@ -90,8 +96,9 @@ class LabellingRun:
 
     def _output_tables(self, chunk_paths: list[Path], first_row: int) -> Iterator[pl.DataFrame]:
         labelled = (self._source.with_contexts(self.chunks.read(path)) for path in chunk_paths)
+        flagged = (with_flags(rows, self._flags) for rows in labelled)
         yield from with_input_columns(
-            labelled, self._source.input_columns(), first_row, self._source.text_column
+            flagged, self._source.input_columns(), first_row, self._source.text_column
         )
         # The input's columns have just been read again, and must belong to the labelled rows.
         self._check_files_unchanged()
@@ -111,7 +118,10 @@ class LabellingRun:
         return n_rows, np.concatenate(non_empty_ids)
 
     def _check_files_unchanged(self) -> None:
-        for path, checksum in zip(self.paths, self.checksums, strict=True):
+        files = list(zip(self.paths, self.checksums, strict=True))
+        if self.calibration:
+            files += zip(self.calibration.paths, self.calibration.checksums, strict=True)
+        for path, checksum in files:
             if receipts.sha256(path) != checksum:
                 raise InputError(f"{path} has changed while it was being labelled. Run this again.")
 
@@ -268,7 +278,10 @@ class LabellingRun:
     def _summary(self, chunk_paths: list[Path], n_rows: int) -> dict[str, Any]:
         source_counts = {name: Counter[str | None]() for name in self.names}
         answer_counts = {name: Counter[str | None]() for name in self.names}
+        flag_counts = Counter[str]()
         for table in map(self.chunks.read, chunk_paths):
+            for name, flag in self._flags.items():
+                flag_counts[name] += table.select(flag.is_raised.sum()).item()
             for name in self.names:
                 source_counts[name].update(table[f"{name}_by"])
                 answer_counts[name].update(table[f"{name}_answer"])
@@ -282,6 +295,8 @@ class LabellingRun:
                 "test_agreement": probe.provenance.get("test_agreement"),
                 "unchecked": self._why_unchecked(probe),
             }
+        for name, flag in self._flags.items():
+            self._query_summaries[name] |= {"flag": flag._asdict(), "flagged": flag_counts[name]}
         summary = {
             "rows": n_rows,
             "agreement": self.agreement,

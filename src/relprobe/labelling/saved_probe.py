@@ -24,6 +24,7 @@ from relprobe.errors import InputError
 from relprobe.labelling.trace import Trace
 from relprobe.plan.checkpoints import checkpoint_of
 from relprobe.plan.sources import Origin
+from relprobe.scoring.detection import Detector
 from relprobe.storage import paths, stamps
 
 if TYPE_CHECKING:
@@ -146,6 +147,17 @@ class Probe:
     def reads(self) -> Representation:
         return Representation(**self.provenance.get("reads", {}))
 
+    @property
+    def detector(self) -> Detector | None:
+        return Detector.among(self.weights)
+
+    @property
+    def reads_conversations(self) -> bool:
+        recorded = self.provenance.get("conversations")
+        if recorded is None:  # A probe fitted on labels has no prompt that records this.
+            recorded = self.provenance["data"].get("form", {}).get("messages")
+        return bool(recorded)
+
     @cached_property
     def form(self) -> ContextForm | None:
         return ContextForm.recorded_in(self.provenance)
@@ -233,6 +245,8 @@ class Probe:
         check_roles(model.tokens, text)
         try:
             characters(text, self.reads)  # This raises an error if a required span is missing.
+            if self.reads.selects_messages:  # So does this, if the messages to read are missing.
+                span_read(model.tokens, prompter if reads_prompt else None, text, self.reads)
             if prompter:
                 n_tokens = longest_row(prompter, text)
             else:
@@ -253,11 +267,8 @@ class Probe:
         missing = set(self.needed_fields(asks)) - set(fields_of(context))
         if missing:
             raise InputError(f"This probe needs the `fields` {', '.join(sorted(missing))}.")
-        reads_conversations = self.provenance.get("conversations")
-        if reads_conversations is None:  # A probe fitted on labels has no prompt that records this.
-            reads_conversations = self.provenance["data"].get("form", {}).get("messages")
-        if bool(conversation_of(context)) != bool(reads_conversations):
-            kind = "conversations" if reads_conversations else "plain texts"
+        if bool(conversation_of(context)) != self.reads_conversations:
+            kind = "conversations" if self.reads_conversations else "plain texts"
             raise InputError(f"This probe was fitted on {kind}, and reads nothing else.")
 
     def _context_table(self, texts: Any, fields: Mapping[str, Any] | None) -> pl.DataFrame:

@@ -6,6 +6,7 @@ from typing import Any
 
 from relprobe.errors import listing
 from relprobe.labelling.check import Comparison
+from relprobe.labelling.flags import Flag
 from relprobe.report.formats import heading
 
 SHOWN_SCORES = ("kl_explained", "f1_llm", "f1_gt", "n_test")
@@ -72,7 +73,30 @@ def _query_lines(name: str, shards: list[Summary], has_promise: bool) -> list[st
         details.append(_promise_line(shards, n_by_probe))
     else:  # Every shard has drawn the same sample.
         details += _sample_lines(shards[:1])
+    if "flag" in shards[0]:
+        details += _flag_lines(shards)
     return [headline, *(f"  {detail}" for detail in details)]
+
+
+def _flag_lines(shards: list[Summary]) -> list[str]:
+    flag = Flag(**shards[0]["flag"])
+    n_flagged = sum(shard["flagged"] for shard in shards)
+    rate = f"{100 * flag.rate:g}%"
+    if flag.n_calibration_rows is None:
+        basis = (
+            f"It was set on {flag.n_negatives:,} negatives among the probe's validation rows. On "
+            f"average it flags at most {rate} of such negatives, and on other texts it may not."
+        )
+    else:
+        basis = (
+            f"It was set on {flag.n_negatives:,} of the {flag.n_calibration_rows:,} harmless "
+            f"texts. With 95% confidence, it flags at most {rate} of texts like those."
+        )
+    return [
+        f"{n_flagged:,} rows are flagged: their log-odds of `{flag.positive}` exceed the threshold "
+        f"{flag.threshold:.6f}.",
+        basis,
+    ]
 
 
 def _answer_counts(shards: list[Summary]) -> str:

@@ -13,9 +13,11 @@ from torch import Tensor
 
 from relprobe.arrays import Array
 from relprobe.config import Representation
+from relprobe.data.messages_read import messages_read
 from relprobe.data.spans import characters
 from relprobe.lm import pools, positions
 from relprobe.lm.batch import Batch, distinct_windows, finite, in_batches
+from relprobe.lm.message_spans import message_span
 from relprobe.lm.model import LanguageModel
 from relprobe.lm.positions import Located
 from relprobe.lm.prompt import Prompter
@@ -108,6 +110,8 @@ def span_read(
     tokens: Tokens, prompter: Prompter | None, text: str, reads: Representation
 ) -> Located:
     """The tokens that the model is given, and all positions that the representation covers."""
+    if indices := messages_read(text, reads):
+        return message_span(tokens, prompter, text, indices)
     if reads.span is None and reads.pool == "last":
         ids = prompter.encode(text) if prompter else positions.ids_alone(tokens, text)
         return Located(ids, [len(ids) - 1])

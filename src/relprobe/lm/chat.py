@@ -11,6 +11,8 @@ from relprobe.errors import InputError
 
 # Templates that write today's date into the prompt get the one that Llama-3.1's defaults to.
 _DATE = datetime(2024, 7, 26)
+DATE_STRING = _DATE.strftime("%d %b %Y")
+_CLOCK_CALL = re.compile(r"""strftime_now\(\s*(['"])(?P<format>.*?)\1\s*\)""")
 # These marks show where a template puts a message. Unicode reserves them for internal use.
 _MESSAGE_MARK = "\ufdd3"
 _REPLY_MARK = "\ufdd4"
@@ -99,7 +101,7 @@ class Chat:
         return self._shows_before_question("user")
 
     @cached_property
-    def _accepts_parts(self) -> bool:
+    def accepts_parts(self) -> bool:
         """Whether the template accepts a content that is a list of text parts.
 
         Other templates fail on such a content, or print it as a Python list.
@@ -140,7 +142,7 @@ class Chat:
         into a string. Thinking is turned off only together with the generation prompt.
         """
         thinking = False if add_generation_prompt else None
-        if any(has_parts(message["content"]) for message in messages) and not self._accepts_parts:
+        if any(has_parts(message["content"]) for message in messages) and not self.accepts_parts:
             messages = [
                 _with_string_content(message) if has_parts(message["content"]) else message
                 for message in messages
@@ -169,7 +171,7 @@ class Chat:
                 chat_template=self._template_for(tools),
                 tokenize=False,
                 add_generation_prompt=add_generation_prompt,
-                date_string=_DATE.strftime("%d %b %Y"),
+                date_string=DATE_STRING,
                 **thinking_option,
             )
         except MemoryError:
@@ -227,11 +229,15 @@ def _with_fixed_date(template: str) -> str:
 
     transformers gives templates the real clock under that name, and has no way to override it.
     """
-    return re.sub(
-        r"""strftime_now\(\s*(['"])(?P<format>.*?)\1\s*\)""",
-        lambda call: repr(_DATE.strftime(call["format"])),
-        template,
-    )
+    for call, date in fixed_dates(template).items():
+        template = template.replace(call, date)
+    return template
+
+
+def fixed_dates(template: str) -> dict[str, str]:
+    """For each call of `strftime_now` in a template, the literal that takes its place."""
+    calls = _CLOCK_CALL.finditer(template)
+    return {call[0]: repr(_DATE.strftime(call["format"])) for call in calls}
 
 
 def _with_string_content(message: Message) -> Message:

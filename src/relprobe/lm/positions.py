@@ -50,12 +50,17 @@ def ids_alone(tokens: Tokens, context: str) -> list[int]:
     return []
 
 
-def alone(tokens: Tokens, context: str, chars: range | None = None) -> Located:
-    """The tokens that `ids_alone` gives, with the positions of the context or of its `chars`."""
+def alone(
+    tokens: Tokens, context: str, chars: range | None = None, messages: Sequence[int] = ()
+) -> Located:
+    """The tokens that `ids_alone` gives, with the positions of the context or of a part of it.
+
+    The part is the `chars` of a text, or the `messages` with these indices in a chat.
+    """
     ids = ids_alone(tokens, context)
     conversation = conversation_of(context)
     if conversation and tokens.chat:
-        positions = locate_messages(tokens, _renderer(tokens), conversation)
+        positions = locate_messages(tokens, _renderer(tokens), conversation, messages)
         return Located(ids, [position for position in positions if position < len(ids)])
     lead_length = len(tokens.lead)
     if chars is None:
@@ -99,10 +104,14 @@ def locate_text(
 
 
 def locate_messages(
-    tokens: Tokens, render: Callable[[Conversation], str], conversation: Conversation
+    tokens: Tokens,
+    render: Callable[[Conversation], str],
+    conversation: Conversation,
+    indices: Sequence[int] = (),
 ) -> list[int]:
-    """The tokens of `render(conversation)` that hold its messages, without the markup."""
-    return _Rendering(tokens, render, conversation).positions(range(len(conversation.messages)))
+    """The tokens of `render(conversation)` that hold these or all messages, without the markup."""
+    all_indices = range(len(conversation.messages))
+    return _Rendering(tokens, render, conversation).positions(indices or all_indices)
 
 
 def _renderer(tokens: Tokens) -> Callable[[Conversation], str]:

@@ -139,7 +139,7 @@ class Prompter:
             return f"{template}, with the prompt as the system message"
         return f"{template}, with the prompt in the user's message"
 
-    def _continues_conversation(self, context: str) -> bool:
+    def continues_conversation(self, context: str) -> bool:
         """Whether the context's own messages are turns of the prompt, and not quoted as text."""
         return bool(self._chat and conversation_of(context) and not self.paraphrase.messages)
 
@@ -164,7 +164,7 @@ class Prompter:
         """All the escaped text before the answer, including any space that a template adds."""
         escape = self.tokens.escape
         if self._chat:
-            is_logged = self._continues_conversation(context)
+            is_logged = self.continues_conversation(context)
             escaped = self.tokens.escape_conversation(self._chat_prompt(context), is_logged)
             text = self._chat.until_reply(escaped.messages, escaped.tools)
             return text + escape(self._fill("cue", context))
@@ -251,8 +251,10 @@ class Prompter:
         ids_after_context = tokens.encode(text_after_context, continues=True).ids
         return _EncodedPrompt(context_ids + ids_after_context, is_spliced=True)
 
-    def positions(self, context: str, chars: range | None = None) -> Sequence[int]:
-        """The positions in the prompt of the context's tokens, or of those of its `chars`."""
+    def positions(
+        self, context: str, chars: range | None = None, messages: Sequence[int] = ()
+    ) -> Sequence[int]:
+        """The positions in the prompt of the context, or of its `chars` or its `messages`."""
         if self.paraphrase.starts_with_context:
             plain_text = "".join(context)  # This drops the conversation that a context may carry.
             return positions.alone(self.tokens, plain_text, chars).positions
@@ -265,8 +267,10 @@ class Prompter:
         def render_with_text(replacement: str) -> str:
             return self.render(Context(replacement, fields, conversation))
 
-        if conversation and self._continues_conversation(context):
-            span = positions.locate_messages(self.tokens, render_with_messages, conversation)
+        if conversation and self.continues_conversation(context):
+            span = positions.locate_messages(
+                self.tokens, render_with_messages, conversation, messages
+            )
         else:
             span = positions.locate_text(self.tokens, render_with_text, context, chars)
         return [len(self._lead) + position for position in span]

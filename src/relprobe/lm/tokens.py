@@ -122,6 +122,11 @@ class Tokens:
             replacements[token] = token if is_markup else alias
         return replacements
 
+    @property
+    def turn_markers(self) -> list[str]:
+        """The control tokens that stay text in a logged conversation."""
+        return [token for token, shown in self._replacements_in_logs.items() if shown != token]
+
     def unescape(self, text: str) -> str:
         """The text with each alias replaced by its control token."""
         return self._replace(self._original_of, text)

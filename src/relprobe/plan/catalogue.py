@@ -88,6 +88,8 @@ def unreadable(
         return f"it reads the span `{reads.span}`, which is not among the data set's `fields`"
     if reads.span not in (None, "context") and dataset.messages:
         return "a conversation has no spans"
+    if reads.selects_messages and not dataset.messages:
+        return "`roles` and `turn` need a data set with `messages`"
     return None
 
 

@@ -152,6 +152,9 @@ class Grid:
         for model in study.models:
             with mistakes:
                 self.shape(model)
+        for dataset in study.evaluate:
+            with mistakes:
+                self.checksums(dataset)
         any_model = study.models[0]  # A paraphrase's checks do not depend on the model.
         for dataset, queries in study.pairs.items():
             with mistakes:

@@ -32,6 +32,8 @@ class Exhibit(NamedTuple):
     """The columns of a table that appear only in its CSV."""
     is_numbered: bool = False
     """Whether it is one of the paper's tables and figures, which a study gets only on request."""
+    needs_positive: bool = False
+    """Whether a study gets it only if one of its paraphrases has a `positive`."""
 
     def make(self, results: Any) -> Any:
         module_name, _, function_name = self.maker.rpartition(".")
@@ -91,6 +93,12 @@ TABLES = {
         "tables.transfer",
         reads=("transfer", "verdicts"),
     ),
+    "recall": Exhibit(
+        "Recall at the thresholds for 1% and 5% false positives, and the rates that they reach",
+        "recall.table",
+        reads=("transfer", "verdicts"),
+        needs_positive=True,
+    ),
     **_intervention_exhibits("tables.intervention"),
     "claims": Exhibit(
         "The paper's claims as paired differences, at the middle layer unless another is named",
@@ -139,6 +147,12 @@ FIGURES = {
         "KL explained and AUROC when a probe is applied to another paraphrase or data set",
         "figures.transfer.transfer",
         reads=("transfer", "verdicts"),
+    ),
+    "recall": Exhibit(
+        "Recall and false positives on each data set, by the rate that the threshold is set for",
+        "figures.recall.recall",
+        reads=("transfer", "verdicts"),
+        needs_positive=True,
     ),
     "ranks": Exhibit(
         "Maps to the final representation, by rank",
@@ -198,7 +212,7 @@ FIGURES |= {
 
 
 def of_study(
-    models: Collection[str], kinds: Collection[str], numbered: bool = False
+    models: Collection[str], kinds: Collection[str], numbered: bool = False, detects: bool = False
 ) -> ExhibitNames:
     """The tables and figures of a study with these models and these kinds of methods."""
     has_paper_model = any(model in PAPER_MODELS for model in models)
@@ -207,7 +221,9 @@ def of_study(
         names = [
             name
             for name, exhibit in exhibits.items()
-            if exhibit.applies_to(kinds) and (numbered or not exhibit.is_numbered)
+            if exhibit.applies_to(kinds)
+            and (numbered or not exhibit.is_numbered)
+            and (detects or not exhibit.needs_positive)
         ]
         if not has_paper_model:
             names.remove("published")

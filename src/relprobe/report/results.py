@@ -1,6 +1,6 @@
 """A study's stored results, as the tables, figures and page read them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -92,6 +92,10 @@ class Results:
     readable: Mapping[str, str]
     """The job's inputs, with their digests. Any other file could be missing or stale."""
     digest: str
+    evaluated: Sequence[str] = ()
+    """The data sets that are only evaluated on."""
+    detects: bool = False
+    """Whether any question has a `positive` answer."""
 
     def __post_init__(self) -> None:
         self.methods = list(dict.fromkeys(cell.method for cell in self.cells))
@@ -188,6 +192,12 @@ class Results:
         """Each question's verdict. They are read from JSON, since the CSV has lost their types."""
         provenance = store.read_provenance(self._checked(self.path(paths.CONTROL_METRICS)))
         return list(provenance["verdicts"])
+
+    @cached_property
+    def recall_curves(self) -> list[stamps.Record]:
+        """The points of the figure `recall`, each with the names of its row of transfer."""
+        provenance = store.read_provenance(self._checked(self.path(paths.TRANSFER)))
+        return list(provenance["recall_curves"])
 
     def verdict(self, question: Question) -> stamps.Record:
         return self.verdicts[self.questions.index(question)]

@@ -6,7 +6,7 @@ import polars as pl
 
 from relprobe.data.answer_keys import unused_labels_warning
 from relprobe.errors import listing
-from relprobe.report import standing
+from relprobe.report import recall, standing
 from relprobe.report.census import describe
 from relprobe.report.palette import SHARES
 from relprobe.report.results import (
@@ -128,11 +128,13 @@ def _overview(results: Results) -> list[str]:
 
 def summary(results: Results) -> str:
     lines = [f"Study {results.name}"]
-    lines += [f"  {name}: {describe(results.census(name))}" for name in results.datasets]
+    for name in (*results.datasets, *results.evaluated):
+        lines.append(f"  {name}: {describe(results.census(name))}")
     confidence = standing.confidence_text(results)
     lines += ["", f"  KL explained on held-out rows, with {confidence} intervals:"]
     lines += [f"  {line}" for line in _overview(results)]
     lines.append("")
+    lines += [f"  {line}".rstrip() for line in recall.summary_lines(results)]
 
     reversed_probes = reversals(results)
     lines += [f"  Transfer: {sentence}" for sentence in reversed_probes[:_MAX_REVERSALS]]

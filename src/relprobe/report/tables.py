@@ -97,7 +97,7 @@ def transfer(results: Results) -> pl.DataFrame:
 
 def datasets(results: Results) -> pl.DataFrame:
     records = []
-    for name in results.datasets:
+    for name in (*results.datasets, *results.evaluated):
         census = results.census(name)
         class_shares = [
             f"{label} {count / census['rows']:.1%}" for label, count in census["classes"].items()

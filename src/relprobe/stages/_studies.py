@@ -40,12 +40,15 @@ class StudyInputs(Spec):
     texts: Sequence[Texts]
     stored: Sequence[StoredRows]
     scores: Sequence[ModelScores]
+    evaluated: Sequence[str] = ()
+    """The data sets of `evaluate`."""
 
     @classmethod
     def from_config(cls, grid: Grid, study: str) -> Self:
         entry = grid.study(study)
         questions, cells, controls = grid.selection(study)
         method_names = dict.fromkeys([*entry.methods, *(cell.method for cell in cells)])
+        datasets = [*entry.pairs, *entry.evaluate]
         return cls(
             name=study,
             questions=questions,
@@ -54,10 +57,11 @@ class StudyInputs(Spec):
             probe=entry.probe,
             show_texts=entry.show_texts,
             methods={name: grid.methods[name] for name in method_names},
-            credits={dataset: grid.dataset(dataset).credit for dataset in entry.pairs},
-            texts=[Texts.from_config(grid, dataset) for dataset in entry.pairs],
+            credits={dataset: grid.dataset(dataset).credit for dataset in datasets},
+            texts=[Texts.from_config(grid, dataset) for dataset in datasets],
             stored=[StoredRows.from_config(grid, question) for question in questions],
             scores=[ModelScores.from_config(grid, question) for question in questions],
+            evaluated=tuple(entry.evaluate),
         )
 
     @property
@@ -127,6 +131,8 @@ class StudyStage(Stage):
             show_texts=outline.show_texts,
             readable={path: stage.digest for stage in self.sources for path in stage.paths},
             digest=self.digest,
+            evaluated=outline.evaluated,
+            detects=any(rows.answers.positive is not None for rows in outline.stored),
         )
 
     def provenance(self) -> Record:

@@ -27,8 +27,9 @@ class Wording(Spec):
 
     @classmethod
     def from_config(cls, grid: Grid, question: Question) -> Self:
-        # `ordered` does not change the model's answers, so it must not enter their digest.
-        paraphrase = grid.paraphrase(question).model_copy(update={"ordered": False})
+        # These keys do not change the model's answers, so they must not enter their digest.
+        for_scoring_only = {"ordered": False, "positive": None}
+        paraphrase = grid.paraphrase(question).model_copy(update=for_scoring_only)
         return cls(question=question, paraphrase=paraphrase)
 
     @property

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
+from relprobe.config import Paraphrase
 from relprobe.errors import located
 from relprobe.plan.grid import Grid
 from relprobe.plan.timings import Timings
@@ -105,12 +106,14 @@ class StoredAnswers(Spec):
 
     parts: Sequence[Answers]
     ordered: bool = False
+    positive: str | None = None
 
     @classmethod
     def from_config(cls, grid: Grid, question: Question) -> Self:
         shards = shard_count(grid, question.dataset)
         parts = [Answers.from_config(grid, question, part) for part in range(shards)]
-        return cls(parts=parts, ordered=grid.paraphrase(question).ordered)
+        paraphrase = grid.paraphrase(question)
+        return cls(parts=parts, ordered=paraphrase.ordered, positive=paraphrase.positive)
 
     @cached_property
     def provenance(self) -> Record:
@@ -118,6 +121,12 @@ class StoredAnswers(Spec):
         records = [stamps.read_stamp(part.target)["provenance"] for part in self.parts]
         totals = {key: sum(record.get(key, 0) for record in records) for key in ROW_COUNTS}
         return {**records[0], **totals}
+
+    @property
+    def paraphrase(self) -> Paraphrase:
+        """The paraphrase, with the keys that the answers do not depend on."""
+        for_scoring_only = {"ordered": self.ordered, "positive": self.positive}
+        return self.parts[0].wording.paraphrase.model_copy(update=for_scoring_only)
 
     def rows(self, contexts: "pl.DataFrame") -> "Rows":
         import polars as pl
@@ -132,10 +141,8 @@ class StoredAnswers(Spec):
             mass=answers["label_mass"].to_numpy(),
             token_mass=answers.get_column("token_mass", default=answers["label_mass"]).to_numpy(),
         )
-        wording = self.parts[0].wording
-        paraphrase = wording.paraphrase.model_copy(update={"ordered": self.ordered})
-        with located(str(wording.question)):
-            return Rows.as_asked(contexts, Answered(self.provenance, scored), paraphrase)
+        with located(str(self.parts[0].question)):
+            return Rows.as_asked(contexts, Answered(self.provenance, scored), self.paraphrase)
 
 
 class StoredRows(Spec):

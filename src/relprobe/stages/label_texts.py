@@ -10,7 +10,7 @@ from relprobe.data.locate import locate
 from relprobe.errors import InputError, located, look_up
 from relprobe.plan.checkpoints import check_weights
 from relprobe.plan.grid import Grid
-from relprobe.stages import Cost, Stage
+from relprobe.stages import Cost, Spec, Stage
 from relprobe.stages._shards import shard_count
 from relprobe.stages.extract_answers import Answers
 from relprobe.stages.fetch_model import ModelSpec
@@ -20,6 +20,21 @@ from relprobe.storage import paths
 # Estimates for a job's resource request.
 _BYTES_PER_TOKEN = 2
 _PASSES_WITH_AGREEMENT = 3  # The model is then also asked about the rows where a probe is unsure.
+
+
+class HarmlessTexts(Spec):
+    """The data set on which a labelling sets its thresholds."""
+
+    dataset: str = field(compare=False)
+    settings: Dataset
+    entry: Dataset = field(compare=False)
+    sha256: list[str]
+
+    @classmethod
+    def from_config(cls, grid: Grid, dataset: str) -> Self:
+        entry = grid.dataset(dataset)
+        sha256 = grid.checksums(dataset)
+        return cls(dataset=dataset, settings=entry.without_urls(), entry=entry, sha256=sha256)
 
 
 class LabelPart(Stage):
@@ -43,6 +58,8 @@ class LabelPart(Stage):
     networks: Sequence[ModelSpec]
     """The model of each probe."""
     data_dir: str = field(compare=False)
+    false_positives: float | None = None
+    harmless: HarmlessTexts | None = None
 
     @classmethod
     def from_config(cls, grid: Grid, name: str, part: int) -> Self:
@@ -56,6 +73,10 @@ class LabelPart(Stage):
                     raise InputError(f"give targets of the form {paths.CELL}.")
                 cells.append(cell)
             probes = [probe_cell(grid, cell) for cell in cells]
+            if entry.false_positives and all(
+                probe.stored.answers.positive is None for probe in probes
+            ):
+                raise InputError("`false_positives` needs a paraphrase that has a `positive`.")
         return cls(
             name=name,
             part=part,
@@ -69,15 +90,20 @@ class LabelPart(Stage):
             probes=probes,
             networks=[ModelSpec.from_config(grid, cell.question.model) for cell in cells],
             data_dir=grid.config.data_dir,
+            false_positives=entry.false_positives,
+            harmless=HarmlessTexts.from_config(grid, entry.calibrate) if entry.calibrate else None,
         )
 
     def check(self) -> None:
         for network in self.networks:
             network.check_template(self.dataset, self.entry, self.data_dir)
+            if self.harmless:
+                network.check_template(self.harmless.dataset, self.harmless.entry, self.data_dir)
 
     def run(self) -> None:
         from relprobe.data.download import fetch
         from relprobe.labelling.chunks import Chunks
+        from relprobe.labelling.flags import Calibration
         from relprobe.labelling.probe_file import read_probe
         from relprobe.labelling.run import LabellingRun
 
@@ -92,6 +118,10 @@ class LabelPart(Stage):
         output = Path(self.target)
         chunks = Chunks(output.with_name(f".chunks-{self.part}"), self.digest)
         with located(f"labellings.{self.name}"), chunks.held(output):
+            calibration = None
+            if harmless := self.harmless:
+                local_paths = [fetch(file, self.data_dir) for file in harmless.entry.files]
+                calibration = Calibration(harmless.entry, local_paths, harmless.sha256)
             run = LabellingRun(
                 probes=saved_probes,
                 dataset=self.entry,
@@ -100,6 +130,8 @@ class LabelPart(Stage):
                 chunks=chunks,
                 agreement=self.agreement,
                 check=self.is_checked,
+                false_positives=self.false_positives,
+                calibration=calibration,
                 seed=self.seed,
                 part=self.part,
                 shards=self.entry.shards,
@@ -116,9 +148,9 @@ class LabelPart(Stage):
 
     def cost(self) -> Cost:
         """A rough estimate from the files' size, since a retry keeps the finished chunks."""
-        files = [locate(file, self.data_dir) for file in self.entry.files]
-        total_bytes = sum(file.stat().st_size for file in files if file.exists())
-        tokens = total_bytes / _BYTES_PER_TOKEN / self.entry.shards
+        tokens = self._tokens_in(self.entry) / self.entry.shards
+        if self.harmless:
+            tokens += self._tokens_in(self.harmless.entry)
         passes = _PASSES_WITH_AGREEMENT if self.agreement else 1
         model_costs = [network.cost(tokens * passes) for network in dict.fromkeys(self.networks)]
         return Cost(
@@ -126,6 +158,10 @@ class LabelPart(Stage):
             minutes=sum(cost.minutes for cost in model_costs),
             cores=model_costs[0].cores,
         )
+
+    def _tokens_in(self, entry: Dataset) -> float:
+        files = [locate(file, self.data_dir) for file in entry.files]
+        return sum(file.stat().st_size for file in files if file.exists()) / _BYTES_PER_TOKEN
 
 
 class Labels(Stage):

@@ -62,7 +62,7 @@ class Texts(Stage):
 
     def run(self) -> None:
         from relprobe.data.download import fetch, passed_over
-        from relprobe.data.texts import build_texts
+        from relprobe.data.texts import build_texts, fitting_warnings
 
         with located(f"datasets.{self.dataset}"):
             local_paths = [fetch(file, self.data_dir) for file in self.entry.files]
@@ -72,8 +72,10 @@ class Texts(Stage):
         census["warnings"] += passed_over(self.entry.files, local_paths, self.data_dir)
         self.write(table, census)
         log.info("%s: %s", self.dataset, describe(census))
+        shown_with_the_split = fitting_warnings(census, table)
         for warning in census["warnings"]:
-            log.warning("%s: %s", self.dataset, warning)
+            if warning not in shown_with_the_split:
+                log.warning("%s: %s", self.dataset, warning)
 
     def write(self, table: "pl.DataFrame", census: Record) -> None:
         from relprobe.storage import store

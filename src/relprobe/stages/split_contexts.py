@@ -3,16 +3,19 @@
 Extraction reads the texts and not the split, so a new seed does not run the model again.
 """
 
+import logging
 from typing import TYPE_CHECKING, Self
 
 from relprobe.errors import located
 from relprobe.plan.grid import Grid
 from relprobe.stages import BatchKey, Stage
 from relprobe.stages.read_texts import Texts
-from relprobe.storage import paths
+from relprobe.storage import paths, stamps
 
 if TYPE_CHECKING:
     import polars as pl
+
+log = logging.getLogger(__name__)
 
 
 class Contexts(Stage):
@@ -31,10 +34,14 @@ class Contexts(Stage):
 
     def run(self) -> None:
         from relprobe.data.split import split
+        from relprobe.data.texts import fitting_warnings
         from relprobe.storage import store
 
+        texts = self.texts.table()
+        for warning in fitting_warnings(stamps.read_json(self.texts.census_path), texts):
+            log.warning("%s: %s", self.dataset, warning)
         with located(f"datasets.{self.dataset}"):
-            table = split(self.texts.table(), self.seed)
+            table = split(texts, self.seed)
         provenance = self.texts.provenance() | {"seed": self.seed}
         store.write_table(self.target, table, provenance, self.lineage)
 

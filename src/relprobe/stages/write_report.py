@@ -69,7 +69,9 @@ class ReportStage(StudyStage):
     def exhibit_names(grid: Grid, study: str) -> contents.ExhibitNames:
         """The names of the tables and figures that a study gets."""
         entry = grid.study(study)
-        names = contents.of_study(entry.models, _kinds_of(grid, study), entry.numbered)
+        paraphrases = map(grid.paraphrase, grid.selection(study).questions)
+        detects = any(paraphrase.positive is not None for paraphrase in paraphrases)
+        names = contents.of_study(entry.models, _kinds_of(grid, study), entry.numbered, detects)
         if entry.numbered and not Projections.questions(grid, study):
             names.figures.remove("figure-1")
         return names

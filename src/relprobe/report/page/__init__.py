@@ -23,7 +23,7 @@ _LINKED_FIGURES = ("kl-explained-by-layer", "models-by-depth")
 
 def render(results: Results, command: str = "snakemake -j4 --") -> str:
     """The page's HTML. `command`, followed by a target, is shown as the way to rebuild it."""
-    names = contents.of_study(results.models, results.kinds.values())
+    names = contents.of_study(results.models, results.kinds.values(), detects=results.detects)
     tables = [name for name in names.tables if name not in _LINKED_TABLES]
     figures = [name for name in names.figures if name not in _LINKED_FIGURES]
     rows = overview.rows(results)
