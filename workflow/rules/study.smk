@@ -113,13 +113,17 @@ rule compare:
 
 
 rule transfer_probes:
-    """Score each linear probe on the other paraphrases and data sets that have its labels."""
+    """Score each linear probe on the other paraphrases and data sets that have its labels.
+
+    Also score every probe on all rows of the data sets that the study's `evaluate` names.
+    """
     input:
         needs(
             Transfer,
             **QUESTIONS,
             **REPRESENTATION,
             probes="results/cells/{model}/{dataset}/{query}/{paraphrase}/{method}/layer-{layer}.npz",
+            baselines="results/cells/{model}/{dataset}/{query}/{paraphrase}/{method}.npz",
         ),
     output:
         "results/studies/{study}/transfer.parquet",

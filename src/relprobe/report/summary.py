@@ -83,12 +83,15 @@ def _describe_reversal(
     """
     source = source_question(on_target)
     target = target_question(on_target)
-    (on_source,) = transfer.filter(
+    on_own_rows = transfer.filter(
         probe=on_target["probe"],
         dataset=source.dataset,
         query=source.query,
         paraphrase=source.paraphrase,
-    ).to_dicts()
+    )
+    if on_own_rows.is_empty():  # A probe that is not linear has rows only for `evaluate`.
+        return None
+    (on_source,) = on_own_rows.to_dicts()
     for metric, reference in _AUROC_REFERENCES.items():
         if metric == "auroc_llm" and (source in uninformative or target in uninformative):
             continue

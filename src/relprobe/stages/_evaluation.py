@@ -8,6 +8,7 @@ from relprobe.config.values import fold
 from relprobe.errors import InputError, listing, located
 from relprobe.plan.evaluation import evaluated_questions
 from relprobe.plan.grid import Grid
+from relprobe.scoring.detection import Detector
 from relprobe.stages import Spec
 from relprobe.stages._stored_activations import StoredActivations
 from relprobe.stages._studies import ControlCells, SelectedCells
@@ -27,6 +28,8 @@ class Applied(NamedTuple):
     question: Question
     rows: "Rows"
     log_probs: Array
+    detector: Detector | None
+    converged: bool
 
 
 class Evaluation(Spec):
@@ -111,5 +114,7 @@ class Evaluation(Spec):
                 inputs = rows.texts(rows.test)
             else:
                 inputs = self.activations[probe.method].read(probe.layer, rows.test.ids)
-            log_probs = predictions(probe.settings.kind, probe.read_weights(), inputs)
-            yield Applied(probe, self.question, rows, log_probs)
+            weights = probe.read_weights()
+            log_probs = predictions(probe.settings.kind, weights, inputs)
+            detector = Detector.among(weights)
+            yield Applied(probe, self.question, rows, log_probs, detector, probe.read_convergence())

@@ -195,6 +195,10 @@ class ProbeCell(CellStage):
         weights, _ = store.read_arrays(self.probe_path)
         return weights
 
+    def read_convergence(self) -> bool:
+        """Whether the fit converged. It is True for a method that does not record this."""
+        return bool(stamps.read_json(self.target).get("converged", True))
+
     def cost(self) -> Cost:
         return fitting_cost(self.stored, self.settings.passes)
 
