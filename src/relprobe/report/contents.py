@@ -34,6 +34,8 @@ class Exhibit(NamedTuple):
     """The columns of a table that appear only in its CSV."""
     is_numbered: bool = False
     """Whether it is one of the paper's tables and figures, which a study gets only on request."""
+    needs_positive: bool = False
+    """Whether a study gets it only if one of its paraphrases has a `positive`."""
 
     def make(self, results: Any) -> Any:
         module_name, _, function_name = self.maker.rpartition(".")
@@ -93,6 +95,12 @@ TABLES = {
         "tables.transfer",
         reads=("transfer", "verdicts"),
     ),
+    "recall": Exhibit(
+        "Recall at the thresholds for 1% and 5% false positives, and the rates that they reach",
+        "recall.table",
+        reads=("transfer", "verdicts"),
+        needs_positive=True,
+    ),
     **_intervention_exhibits("tables.intervention"),
     "claims": Exhibit(
         "The paper's claims as paired differences, at the middle layer unless another is named",
@@ -147,6 +155,12 @@ FIGURES = {
         "figures.heads.layer_by_head",
         kinds=(_PER_HEAD,),
         reads=("cells",),
+    ),
+    "recall": Exhibit(
+        "Recall and false positives on each data set, by the rate that the threshold is set for",
+        "figures.recall.recall",
+        reads=("transfer", "verdicts"),
+        needs_positive=True,
     ),
     "ranks": Exhibit(
         "Maps to the final representation, by rank",
@@ -216,7 +230,7 @@ def kinds_of(methods: Iterable[Method]) -> set[str]:
 
 
 def of_study(
-    models: Collection[str], kinds: Collection[str], numbered: bool = False
+    models: Collection[str], kinds: Collection[str], numbered: bool = False, detects: bool = False
 ) -> ExhibitNames:
     """The tables and figures of a study with these models and these kinds of methods."""
     has_paper_model = any(model in PAPER_MODELS for model in models)
@@ -225,7 +239,9 @@ def of_study(
         names = [
             name
             for name, exhibit in exhibits.items()
-            if exhibit.applies_to(kinds) and (numbered or not exhibit.is_numbered)
+            if exhibit.applies_to(kinds)
+            and (numbered or not exhibit.is_numbered)
+            and (detects or not exhibit.needs_positive)
         ]
         if not has_paper_model:
             names.remove("published")

@@ -1,12 +1,13 @@
 """Scores each linear probe on the study's other questions that have its labels.
 
 Within a query, that is at every layer. The pairs of different queries grow with the square of their
-number, so they are scored only at the layer of the probe's verdict.
+number, so they are scored only at the layer of the probe's verdict. Every probe is also scored
+on the data sets of `evaluate`.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from itertools import groupby
+from itertools import chain, groupby
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -16,12 +17,14 @@ from relprobe.arrays import Array
 from relprobe.config import Method
 from relprobe.plan.catalogue import unreadable
 from relprobe.plan.grid import Grid
+from relprobe.scoring.detection import Detector
 from relprobe.stages import BatchKey, Cost
+from relprobe.stages._evaluation import Applied, Evaluation
 from relprobe.stages._stored_activations import StoredActivations
 from relprobe.stages._studies import ControlCells, SelectedCells, StudyInputs, StudyStage
 from relprobe.stages.fit_probe import ProbeCell
-from relprobe.storage import paths, stamps
-from relprobe.storage.paths import Question
+from relprobe.storage import paths
+from relprobe.storage.paths import Cell, Question
 from relprobe.storage.stamps import Record
 
 if TYPE_CHECKING:
@@ -61,6 +64,7 @@ class Transfer(StudyStage):
     fitted: Sequence[ProbeCell]
     activations: dict[tuple[Question, str], StoredActivations | None]
     """The representation that is read, by question and method name."""
+    evaluations: Sequence[Evaluation] = ()
 
     @classmethod
     def from_config(cls, grid: Grid, study: str) -> Self:
@@ -81,74 +85,76 @@ class Transfer(StudyStage):
             for question in outline.questions
             for name, method in methods.items()
         }
-        return cls(study=study, outline=outline, fitted=fitted, activations=activations)
+        return cls(
+            study=study,
+            outline=outline,
+            fitted=fitted,
+            activations=activations,
+            evaluations=Evaluation.of_study(grid, study),
+        )
 
     def run(self) -> None:
         import polars as pl
 
-        from relprobe.report.results import frame
+        from relprobe.report.results import best_on_validation, frame
         from relprobe.storage import store
-
-        table = frame(list(self._records())).with_columns(target=pl.lit(self.target))
-        store.write_table(self.target, table, self.provenance(), self.lineage)
-
-    def _records(self) -> Iterator[Record]:
-        """The rows of the table. They come layer by layer, so that probes share what is read."""
-        from relprobe.report.results import best_on_validation
 
         results = self.results()
         judged = results.gather(cell for cell in results.controls if cell.method == results.probe)
-        verdict_layers = {
-            question: best_on_validation(judged, question, results.probe).layer
+        verdict_cells = {
+            question: best_on_validation(judged, question, results.probe)
             for question in results.questions
         }
+        records = []
+        recall_curves = []
+        evaluated = (evaluation.applied() for evaluation in self.evaluations)
+        for applied in chain(self._transferred(results, verdict_cells), *evaluated):
+            record, curve = _scored(applied, verdict_cells[applied.probe.question])
+            records.append(record)
+            recall_curves += curve
+        table = frame(records).with_columns(target=pl.lit(self.target))
+        provenance = self.provenance() | {"recall_curves": recall_curves}
+        store.write_table(self.target, table, provenance, self.lineage)
+
+    def _transferred(
+        self, results: "Results", verdict_cells: dict[Question, Cell]
+    ) -> Iterator[Applied]:
+        """The predictions come layer by layer, so that probes share what is read."""
         for layer, probes in groupby(sorted(self.fitted, key=_layer_of), key=_layer_of):
             read_features = _cached_reader(layer)
             for probe in probes:
-                is_at_verdict = layer == verdict_layers[probe.question]
+                is_at_verdict = layer == verdict_cells[probe.question].layer
                 questions = [
                     question
                     for question in results.questions
                     if is_at_verdict or question.query == probe.question.query
                 ]
-                yield from self._records_of(probe, questions, results, read_features)
+                yield from self._applied(probe, questions, results, read_features)
 
-    def _records_of(
+    def _applied(
         self,
         probe: ProbeCell,
         questions: list[Question],
         results: "Results",
         read_features: _FeatureReader,
-    ) -> Iterator[Record]:
-        """The scores of one probe on each of the questions that has the same model and labels."""
-        from relprobe.analysis.transfer import share_labels, transfer_scores
+    ) -> Iterator[Applied]:
+        """One probe's predictions on each of the questions that has the same model and labels."""
+        from relprobe.analysis.transfer import share_labels
 
         weights = probe.read_weights()
-        source_rows = probe.stored.rows
-        converged = stamps.read_json(probe.target).get("converged", True)
+        converged = probe.read_convergence()
         for question in questions:
             target_rows = results.rows(question)
             activations = self.activations[question, probe.method]
             if question.model != probe.question.model or not activations:
                 continue
-            if not share_labels(source_rows, target_rows):
+            if not share_labels(probe.stored.rows, target_rows):
                 continue
             features = read_features(activations, tuple(target_rows.test.ids.tolist()))
             predicted = predictions(probe.settings.kind, weights, features)
-            yield {
-                "model": question.model,
-                "source_dataset": probe.question.dataset,
-                "source_query": probe.question.query,
-                "source_paraphrase": probe.question.paraphrase,
-                "dataset": question.dataset,
-                "query": question.query,
-                "paraphrase": question.paraphrase,
-                "layer": _layer_of(probe),
-                **transfer_scores(source_rows, target_rows, predicted, probe.settings.has_kl),
-                "probe": probe.target,
-                "method": probe.method,
-                "converged": converged,
-            }
+            yield Applied(
+                probe, question, target_rows, predicted, Detector.among(weights), converged
+            )
 
     def batch(self, cores: int | None) -> BatchKey:
         return BatchKey("sum_up", f"{self.study}.transfer")
@@ -156,8 +162,31 @@ class Transfer(StudyStage):
     def cost(self) -> Cost:
         rows = self.outline.most_rows()
         pairs = len(self.fitted) * len(self.outline.questions) * _SHARE_OF_PAIRS_WITH_SAME_LABELS
+        pairs += sum(len(evaluation.probes) for evaluation in self.evaluations)
         minutes = _BASE_MINUTES + pairs * rows * _MINUTES_PER_SCORED_ROW
         return super().cost()._replace(minutes=minutes)
+
+
+def _scored(applied: Applied, verdict_cell: Cell) -> tuple[Record, list[Record]]:
+    """A row of the table and, for the verdict's probe if it is a detector, its recall curve."""
+    from relprobe.analysis.transfer import Unseen
+
+    probe = applied.probe
+    unseen = Unseen(probe.stored.rows, applied.rows, applied.log_probs)
+    names = {
+        "model": applied.question.model,
+        "source_dataset": probe.question.dataset,
+        "source_query": probe.question.query,
+        "source_paraphrase": probe.question.paraphrase,
+        **applied.question._asdict(),
+        "layer": probe.layer,
+    }
+    origin = {"probe": probe.target, "method": probe.method, "converged": applied.converged}
+    scores = unseen.scores(probe.settings.has_kl, applied.detector)
+    curve = []
+    if applied.detector and probe.cell == verdict_cell:
+        curve = [names | point | origin for point in unseen.recall_curve(applied.detector)]
+    return names | scores | origin, curve
 
 
 def _layer_of(probe: ProbeCell) -> int:
