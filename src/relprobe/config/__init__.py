@@ -1,6 +1,7 @@
 """The config's schema, and how a user's config files are merged with the shipped one."""
 
 from relprobe.config.datasets import Dataset, File, Reading
+from relprobe.config.generation import Generation
 from relprobe.config.layering import load_config, shipped_folder, validated
 from relprobe.config.methods import Display, Intervention, Method
 from relprobe.config.queries import MAX_ANSWERS, Example, Paraphrase, Turn
@@ -13,6 +14,7 @@ __all__ = [
     "Display",
     "Example",
     "File",
+    "Generation",
     "Intervention",
     "Labelling",
     "Layers",

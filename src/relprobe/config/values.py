@@ -69,6 +69,7 @@ Name = Annotated[Text, AfterValidator(_check_name)]
 Whole = Annotated[int, Field(ge=0), BeforeValidator(_as_number)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_as_number)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_as_number)]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_as_number)]
 OneOrMore = BeforeValidator(_as_list)
 Distinct = AfterValidator(_distinct)
 Names = Annotated[list[Name], Field(min_length=1), OneOrMore, Distinct]

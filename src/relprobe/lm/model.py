@@ -209,6 +209,17 @@ class LanguageModel:
             output = self.network(input_ids=self.padded([ids]), use_cache=True)
         return getattr(output, str(self._cache_name))
 
+    @torch.no_grad()
+    @devices.exact_products()
+    def extend(self, ids: Tensor, last: Tensor, cache: Any, **arguments: Any) -> tuple[Tensor, Any]:
+        """Append tokens to a cache or to `None`. Return the logits at `last`, and the cache."""
+        head = self.network.get_output_embeddings()
+        arguments[str(self._cache_name)] = cache
+        with head.register_forward_pre_hook(lambda _, inputs: at_positions(inputs[0], last)):
+            output = self.network(input_ids=ids, use_cache=True, **arguments)
+        logits = output.logits[:, 0].to(self.device, torch.float32)
+        return logits, getattr(output, str(self._cache_name))
+
     @cached_property
     @torch.no_grad()
     @devices.exact_products()

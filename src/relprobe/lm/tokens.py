@@ -159,13 +159,20 @@ class Tokens:
 
     def show(self, ids: list[int]) -> list[str]:
         """The text of each token, as it reads in the middle of a text."""
-        # A decoder drops a space at a text's start, so each token is decoded after a letter.
-        letter_ids = self.encode("a").ids
-        letter_length = len(self._backend.decode(letter_ids))
-        return [
-            self._backend.decode([*letter_ids, token_id], skip_special_tokens=False)[letter_length:]
-            for token_id in ids
-        ]
+        return [self.text_of([token_id]) for token_id in ids]
+
+    def text_of(self, ids: list[int]) -> str:
+        """The text of the tokens, as it reads in the middle of a text."""
+        # A decoder drops a space at a text's start, so the tokens are decoded after a letter.
+        letter_ids, letter_length = self._letter
+        text: str = self._backend.decode([*letter_ids, *ids], skip_special_tokens=False)
+        return text[letter_length:]
+
+    @cached_property
+    def _letter(self) -> tuple[list[int], int]:
+        """The tokens of a letter, and the length of their decoded text."""
+        ids = self.encode("a").ids
+        return ids, len(self._backend.decode(ids))
 
     def _make_twin(self, continues: bool) -> _Twin:
         description = json.loads(self._backend.to_str())
