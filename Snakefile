@@ -8,7 +8,8 @@
 #
 # A context is a text that the model is asked about. The table of contexts adds each one's side of
 # the split. A label is a text's ground truth, and an answer is what the model says. A question is
-# one {model}/{dataset}/{query}/{paraphrase}.
+# one {model}/{dataset}/{query}/{paraphrase}. If its paraphrase has `generate`, the model first
+# writes replies, and the answers follow from those.
 #
 # The config defines the names that the wildcards take:
 #
@@ -41,6 +42,7 @@ wildcard_constraints:
 
 include: "workflow/rules/data.smk"
 include: "workflow/rules/extract.smk"
+include: "workflow/rules/generate.smk"
 include: "workflow/rules/probe.smk"
 include: "workflow/rules/study.smk"
 include: "workflow/rules/report.smk"

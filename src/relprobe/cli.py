@@ -67,6 +67,17 @@ def _answers_by_label(items: list[str]) -> dict[str, str]:
     return answers
 
 
+def _generation_keys(args: argparse.Namespace) -> dict[str, Any]:
+    """A paraphrase's `generate` and `grade`, where the flags give them."""
+    keys: dict[str, Any] = {}
+    if generate := _flags_that_are_set(args, ("max_tokens", "thinking", "samples", "temperature")):
+        keys["generate"] = generate
+    if args.grade:
+        name, equals_sign, setting = args.grade.partition("=")
+        keys["grade"] = {name: setting} if equals_sign else name
+    return keys
+
+
 def _paraphrases_to_try(args: argparse.Namespace, config: Config) -> dict[str, Paraphrase]:
     """The paraphrases of `--query`, then one for each prompt and cue, and for each template."""
     paraphrases: dict[str, Paraphrase] = {}
@@ -75,14 +86,18 @@ def _paraphrases_to_try(args: argparse.Namespace, config: Config) -> dict[str, P
 
     answers = _answers_by_label(args.answers or [])
     shared_keys = {"answers": answers or None, "scoring": args.scoring, "shots": args.shots}
+    shared_keys |= _generation_keys(args)
     cues = args.cue or [""]
     wordings = [{"prompt": prompt, "cue": cue} for prompt in args.prompt for cue in cues]
-    wordings += [{"template": template} for template in args.template]
+    cues_of_templates = cues if args.max_tokens else [""]
+    wordings += [
+        {"template": template, "cue": cue} for template in args.template for cue in cues_of_templates
+    ]
     for number, wording in enumerate(wordings, 1):
         paraphrases[f"wording {number}"] = validated(Paraphrase, shared_keys | wording)
 
     may_have_labels = args.label or args.texts in config.datasets
-    lacks_answers = wordings and not answers and not may_have_labels
+    lacks_answers = wordings and not answers and not may_have_labels and not args.grade
     if not paraphrases or lacks_answers:
         raise InputError("Give --prompt or --template, with --answers; or a --query of the config.")
     return paraphrases
@@ -161,6 +176,13 @@ def _add_ask_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--shots", type=int, default=0, help="the number of worked examples to draw"
     )
+    parser.add_argument("--max-tokens", type=int, help="generate replies of up to this length")
+    parser.add_argument(
+        "--grade", metavar="NAME[=SETTING]", help="contains, exact, number or pattern=REGEX"
+    )
+    parser.add_argument("--thinking", action="store_const", const=True, help="let the model think")
+    parser.add_argument("--samples", type=int, help="the number of replies to each text")
+    parser.add_argument("--temperature", type=float, help="sample the replies (default: greedy)")
     parser.add_argument("--label", help="the column of true answers")
     parser.add_argument(
         "--rows", type=int, default=50, help="the number of texts to try (default: 50)"

@@ -26,6 +26,8 @@ OTHERS = (
     "results/preflight/mine/m.json",
     "results/labels/new.parquet",
     "results/projections/m/d/q/chat/lda.parquet",
+    "results/studies/replies/settling/m/d/replied/reasoned.json",
+    "results/studies/replies/evidence/m/d/replied/graded.npz",
 )
 # These vary with the machine, or say where a file came from.
 UNSTEADY = ("provenance", "inputs", "digest", "checksum", "iterations", "seconds", "drift_at_zero")
@@ -45,6 +47,22 @@ def build(folder):
         "asked": {"extends": "klrp", "reads": "prompt"}
     }
     config["studies"]["mine"]["methods"] = [*load_config().methods, "asked"]
+    prompt = "What is the written language?"
+    generate = {"max_tokens": 12, "stop": ["e", "n"]}
+    answers = config["queries"]["q"]["chat"]["answers"]
+    config["queries"]["replied"] = {
+        "graded": {"prompt": prompt, "generate": generate, "grade": {"pattern": "a"}},
+        "reasoned": {"prompt": prompt, "generate": generate, "cue": "It is", "answers": answers},
+    }
+    config["methods"]["halfway"] = {"extends": "klrp", "reads": "halfway"}
+    config.setdefault("representations", {})["halfway"] = {"in": "reply", "at": 0.5}
+    config["studies"]["replies"] = {
+        "models": ["m"],
+        "pairs": {"d": ["replied"]},
+        "layers": [1],
+        "probe": "halfway",
+        "folds": 1,
+    }
     config["labellings"] = {
         "new": {"dataset": "d", "probes": f"{cells}/klrp/layer-1.json", "agreement": 0.5}
     }

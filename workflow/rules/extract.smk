@@ -48,10 +48,15 @@ rule extract_activations:
 
 
 rule extract_answers:
-    """Ask the model the query, and store what a probe predicts: each answer's probability."""
+    """Ask the model the query, and store what a probe predicts: each answer's probability.
+
+    With `generate`, that is the mean over the row's replies of their grade, or of the answer after
+    the cue.
+    """
     input:
         needs(
             Answers,
+            replies="results/generations/{model}/{dataset}/{query}/{paraphrase}/part-{part}.parquet",
             model="results/models/{model}.json",
             texts="results/texts/{dataset}.parquet",
         ),
@@ -94,10 +99,11 @@ rule extract_representation:
 
 
 rule extract_in_prompt:
-    """Extract a representation inside the prompt, where the model also sees the query."""
+    """Extract a representation inside the prompt or a reply, where the model sees the query."""
     input:
         needs(
             PromptVectors,
+            replies="results/generations/{model}/{dataset}/{query}/{paraphrase}/part-{part}.parquet",
             model="results/models/{model}.json",
             texts="results/texts/{dataset}.parquet",
         ),

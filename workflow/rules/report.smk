@@ -12,6 +12,7 @@ FINDINGS = dict(
     verdicts="results/studies/{study}/verdicts.csv",
     transfer="results/studies/{study}/transfer.parquet",
     comparisons="results/studies/{study}/comparisons.parquet",
+    settling="results/studies/{study}/settling/{model}/{dataset}/{query}/{paraphrase}.json",
 )
 
 

@@ -21,20 +21,21 @@ def try_replies(
     model: LanguageModel, prompter: ReplyPrompter, sample: pl.DataFrame, table: pl.DataFrame
 ) -> dict[str, Any]:
     """A summary of the replies to the sample, and the time that all of the `table` would take."""
+    contexts = contexts_of(sample)
     start = time.perf_counter()
-    replies = replying.generate(model, prompter, sample)
+    replies = replying.generate(model, prompter, sample["id"].to_list(), contexts)
     written = time.perf_counter()
     for _ in replying.vectors_along_replies(model, prompter, by_sample(sample, replies)):
         pass
     read = time.perf_counter()
-    outcomes = replying.outcomes_of(model, prompter, sample, replies)
+    outcomes = replying.outcomes_of(model, prompter, contexts, sample["label"].to_list(), replies)
     scored = time.perf_counter()
 
     scale = len(table) / len(sample)
     writing_seconds = (written - start) * _writing_scale(model, prompter, sample, table)
     answers = outcomes.table["probs"].to_numpy().argmax(axis=1)[outcomes.is_kept]
     summary = outcomes.asked | {
-        "example": prompter.tokens.unescape(prompter.render(contexts_of(sample)[0])),
+        "example": prompter.tokens.unescape(prompter.render(contexts[0])),
         "rows": len(sample),
         "given": dict(Counter(prompter.labels[answer] for answer in answers)),
         "shown_replies": _shown_replies(outcomes, sample),

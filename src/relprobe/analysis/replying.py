@@ -9,8 +9,8 @@ import polars as pl
 
 from relprobe.arrays import Array
 from relprobe.config import Representation
-from relprobe.data.context import contexts_of
-from relprobe.data.replies import GENERATION_SCHEMA, SHARES_OF_REPLY, Outcomes, by_sample, graded
+from relprobe.data.context import contexts_of, with_reply
+from relprobe.data.replies import GENERATION_SCHEMA, SHARES_OF_REPLY, Outcomes, graded
 from relprobe.lm.activations import read_together
 from relprobe.lm.batch import distinct_windows
 from relprobe.lm.generation import Request, Writer
@@ -41,17 +41,18 @@ def writer_for(
 def generate(
     model: LanguageModel,
     prompter: Prompter,
-    rows: pl.DataFrame,
+    ids: Sequence[int],
+    contexts: Sequence[str],
     title: str | None = None,
     resume: Resume = lambda _, write: write(),
 ) -> pl.DataFrame:
-    """The replies to the rows, in the order of `id` and `sample`."""
+    """The replies to the contexts, in the order of their `ids` and of the samples."""
     assert isinstance(prompter, ReplyPrompter)
-    writer = writer_for(model, prompter, rows["id"].to_list(), contexts_of(rows))
+    writer = writer_for(model, prompter, ids, contexts)
     max_tokens = prompter.generation.max_tokens
     tables = []
     tokens_done = 0
-    with progress(title, len(rows) * prompter.generation.samples * max_tokens, "token") as bar:
+    with progress(title, len(ids) * prompter.generation.samples * max_tokens, "token") as bar:
 
         def write(batch: list[int]) -> pl.DataFrame:
             return pl.DataFrame(writer.write(batch, bar.update), GENERATION_SCHEMA, orient="row")
@@ -66,31 +67,35 @@ def generate(
 def outcomes_of(
     model: LanguageModel | None,
     prompter: Prompter,
-    rows: pl.DataFrame,
+    contexts: Sequence[str],
+    labels: Sequence[str | None],
     replies: pl.DataFrame,
     title: str | None = None,
 ) -> Outcomes:
     """The replies' grades, which need no model, or the answers that follow the cue."""
     assert isinstance(prompter, ReplyPrompter)
-    contexts = contexts_of(rows)
     asked = prompter.describe() | prompter.row_counts(contexts)
-    samples = by_sample(rows, replies)
+    row_of_reply = np.repeat(np.arange(len(contexts)), prompter.generation.samples)
     paraphrase = prompter.whole_paraphrase
     if paraphrase.grade:
-        labels = samples.get_column("label", default=None)
-        all_labels = [None] * len(samples) if labels is None else labels.to_list()
+        all_labels = [labels[row] for row in row_of_reply]
         scored = graded(paraphrase, replies, all_labels, asked["starts_in_thought"])
         return Outcomes.of(asked, replies, scored)
 
     assert model
     is_finished = replies["finished"].to_numpy()
-    finished = contexts_of(samples.filter(is_finished))
-    scored = _blank(len(samples), len(prompter.labels))
+    finished = [
+        with_reply(contexts[row], tokens)
+        for row, tokens in zip(
+            row_of_reply[is_finished], replies["tokens"].filter(is_finished).to_list(), strict=True
+        )
+    ]
+    scored = _blank(len(replies), len(prompter.labels))
     after_replies = _after_cue(model, prompter, finished, prompter.with_cue, title)
     for column, values in zip(scored, after_replies, strict=True):
         column[is_finished] = values
     immediate = _after_cue(model, prompter, contexts, prompter.with_cue_at_once, title)
-    immediate_probs = immediate.probs.repeat(prompter.generation.samples, axis=0)
+    immediate_probs = immediate.probs[row_of_reply]
     return Outcomes.of(asked, replies, scored, immediate_probs=immediate_probs)
 
 

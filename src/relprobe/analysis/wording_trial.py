@@ -16,9 +16,11 @@ from relprobe.data.answer_keys import answers_for, true_answers
 from relprobe.data.context import contexts_of, field_names
 from relprobe.data.examples import with_examples
 from relprobe.data.items import check_items
+from relprobe.data.replies import check_labels
 from relprobe.lm.answers import answers
 from relprobe.lm.model import LanguageModel
 from relprobe.lm.prompt import Prompter
+from relprobe.lm.reply_prompt import prompter_of
 from relprobe.lm.tokens import Tokens
 
 ROWS = 36
@@ -30,11 +32,12 @@ def prompter_for(
     tokens: Tokens, paraphrase: Paraphrase, contexts: pl.DataFrame, dataset: str
 ) -> Prompter:
     answer_by_label = answers_for(paraphrase, contexts, dataset)
+    check_labels(paraphrase, contexts["label"])
     has_messages = "messages" in contexts
     check_examples(paraphrase, has_messages)
     check_items(paraphrase.wording, contexts)
     paraphrase = with_examples(paraphrase, contexts, list(answer_by_label))
-    return Prompter(tokens, paraphrase, answer_by_label, field_names(contexts), has_messages)
+    return prompter_of(tokens, paraphrase, answer_by_label, field_names(contexts), has_messages)
 
 
 def sample_of(contexts: pl.DataFrame, rows: int = ROWS) -> pl.DataFrame:

@@ -8,12 +8,14 @@ from typing import Any
 import polars as pl
 
 from relprobe.analysis import wording_trial
+from relprobe.analysis.reply_trial import try_replies
 from relprobe.api.arguments import rows_of, source_of, wording_of
 from relprobe.config import Paraphrase, validated
 from relprobe.data import coerce
 from relprobe.data.context import contexts_of
 from relprobe.errors import InputError, located
 from relprobe.lm.conversations import check_conversations
+from relprobe.lm.reply_prompt import ReplyPrompter
 from relprobe.report.preflight import describe_try
 
 
@@ -57,7 +59,8 @@ def ask(
     paraphrases = {}
     for name, wording in named_wordings.items():
         common_keys = dict(paraphrase)
-        if "template" in wording and len(named_wordings) > 1:
+        has_replies = "generate" in common_keys or "generate" in wording
+        if "template" in wording and len(named_wordings) > 1 and not has_replies:
             # A template ends in its own cue, so a cue for all wordings is meant for the prompts.
             common_keys["cue"] = None
         paraphrases[name] = validated(Paraphrase, wording_of(common_keys | dict(wording)), name)
@@ -104,6 +107,9 @@ def try_all(
             example_texts = [example.context for example in prompter.paraphrase.examples]
             without_examples = table.filter(~pl.col("text").is_in(example_texts))
             sample = wording_trial.sample_of(without_examples, rows)
-            summary = wording_trial.try_wording(loaded, prompter, sample)
+            if isinstance(prompter, ReplyPrompter):
+                summary = try_replies(loaded, prompter, sample, table)
+            else:
+                summary = wording_trial.try_wording(loaded, prompter, sample)
             tries.append(SimpleNamespace(name=name, **summary))
     return tries

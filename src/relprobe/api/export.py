@@ -76,7 +76,7 @@ def _why_not_exportable(probe: Probe) -> str | None:
         return f"`{probe.kind}` is more than a weight and a bias on a representation"
     if (
         reads.span
-        or reads.within == "prompt"
+        or reads.within != "context"
         or reads.pool not in _POOLING_CODE
         or probe.provenance.get("conversations")
         or probe.provenance["data"].get("form", {}).get("messages")

@@ -4,12 +4,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, TypeAdapter, field_validator, model_validator
 
+from relprobe.config.generation import Generation, grade_parts
 from relprobe.config.placeholders import fields_in
 from relprobe.config.values import Entry, Text, Whole, fold
 from relprobe.errors import InputError
 
 MAX_ANSWERS = 2_000
 CONTEXT = "{context}"
+REPLY_FIELD = "{reply}"  # The braces keep it apart from the fields of a data set.
 
 
 def _answers_by_label(value: object) -> object:
@@ -30,7 +32,8 @@ class Example(Entry):
     context: Text
     """The example's text."""
     label: Text
-    """The example's label. The prompt shows the answer for this label."""
+    """The example's label. The prompt shows the answer for this label or, with `generate`, this
+    text as the whole reply."""
     fields: dict[Text, Text] = Field(default_factory=dict)
     """The example's values for the fields that the paraphrase uses."""
 
@@ -60,7 +63,8 @@ class Paraphrase(Entry):
     models, give a mapping whose keys are markup of the families' own templates, such as
     `<start_of_turn>`. A model that matches no key keeps its own template."""
     cue: Text = ""
-    """The start of the model's reply, which the answer continues."""
+    """The start of the model's reply, which the answer continues. With `generate`, it follows the
+    reply instead."""
     template: Text | None = None
     """A plain-text prompt, in which `{context}` is replaced by the context."""
     answers: Annotated[dict[Text, Text] | None, BeforeValidator(_answers_by_label)]
@@ -85,6 +89,11 @@ class Paraphrase(Entry):
     ordered: bool = False
     """Treat the answers as ratings on a scale. A rating is the label's number or, if the labels are
     words, its position."""
+    generate: Generation | None = None
+    """Have the model write a reply, which a `grade` judges or a `cue` follows."""
+    grade: Text | dict[Text, Text] | None = None
+    """How a reply is judged. `contains`, `exact` and `number` compare it with the row's label, and
+    give the answers `right` and `wrong`. `{pattern: REGEX}` gives `match` and `no_match`."""
     source: Literal["model", "labels"] = Field(default="model", alias="from")
     """Where the probe's targets come from. With `labels`, they are the data set's labels, and the
     model is not asked."""
@@ -95,6 +104,34 @@ class Paraphrase(Entry):
         if isinstance(value, dict) and value.get("from") == "labels":
             return {"answers": None} | value
         return value
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_answers_from_grade(cls, value: object) -> object:
+        if not isinstance(value, dict) or value.get("grade") is None:
+            return value
+        module, _ = grade_parts(value["grade"])
+        answers = {answer: answer for answer in module.ANSWERS}
+        if value.get("answers") not in (None, answers):
+            raise ValueError(f"a `grade` has its own answers, {', '.join(answers)}: omit `answers`")
+        return value | {"answers": answers}
+
+    @model_validator(mode="after")
+    def _check_generation(self) -> Self:
+        if self.grade and not self.generate:
+            raise ValueError("a `grade` judges a reply: add `generate: {max_tokens: ...}`")
+        if not self.generate:
+            return self
+        if self.source != "model":
+            raise ValueError(f"`from: {self.source}` does not ask the model, so it cannot `generate`")
+        if bool(self.grade) == bool(self.cue):
+            raise ValueError("with `generate`, give either a `grade`, or a `cue` and `answers`")
+        if self.cue and self.shots:
+            raise ValueError(
+                "`shots` would show replies without reasoning: write `examples`, each with its "
+                "whole reply as its `label`"
+            )
+        return self
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
@@ -123,7 +160,7 @@ class Paraphrase(Entry):
     def _check_plain_form(self, template: str) -> None:
         if CONTEXT not in template:
             raise ValueError("`template` must contain {context}")
-        if self.cue:
+        if self.cue and not self.generate:
             raise ValueError("a `template` cannot have a `cue`: end the template with those words")
         if self.chat_template:
             raise ValueError("a `template` is plain text, so it cannot have a `chat_template`")
@@ -159,6 +196,24 @@ class Paraphrase(Entry):
         if not all(answer.strip() for answer in answers.values()):
             raise ValueError("an answer is empty")
         return {label: answer.strip() for label, answer in answers.items()}
+
+    @property
+    def grades_by_label(self) -> bool:
+        """Whether it has a grade that compares a reply with the row's label."""
+        if not self.grade:
+            return False
+        module, _ = grade_parts(self.grade)
+        return bool(module.NEEDS_LABELS)
+
+    def before_reply(self) -> Self:
+        """A copy without what follows a generated reply, and so cannot change it."""
+        if not self.generate:
+            return self
+        unused = ["cue", "grade", "scoring", "normalise", "ordered"]
+        if not self.examples and not self.shots:
+            unused.append("space")
+        defaults = {key: type(self).model_fields[key].default for key in unused}
+        return self.model_copy(update=defaults | {"answers": None})
 
     @property
     def starts_with_context(self) -> bool:
@@ -197,6 +252,8 @@ class Paraphrase(Entry):
 
     def fields_seen(self, fields: list[str], within: str) -> list[str]:
         """The fields that a representation sees besides the text, which n-grams must get too."""
+        if within == "reply":
+            return [*self.names(fields), REPLY_FIELD]
         return self.names(fields) if within == "prompt" else []
 
     def answers_vary(self, fields: list[str]) -> bool:

@@ -14,6 +14,7 @@ from relprobe.config.values import (
     Entry,
     Name,
     Names,
+    NonNegative,
     OneOrMore,
     Positive,
     Text,
@@ -54,8 +55,12 @@ class Representation(Entry):
     """How the tokens' vectors are pooled into one: `last`, `mean` or `max`."""
     span: Text | None = None
     """Read only the tokens of this field of the data set, or of the `context`."""
-    within: Literal["context", "prompt"] = Field(default="context", alias="in")
-    """Whether the model reads the context alone or the whole prompt."""
+    within: Literal["context", "prompt", "reply"] = Field(default="context", alias="in")
+    """Whether the model reads the context alone, the whole prompt, or the prompt and a reply that
+    it has generated."""
+    at: Annotated[NonNegative, Field(le=1)] | None = None
+    """With `in: reply`, the share of the reply's tokens that the model has read, from 0 to 1. The
+    default is all of them."""
     occurrence: Literal["refuse", "first", "last"] = "refuse"
     """What to do if the span appears more than once in a row: stop with an error that names the
     row, or read that occurrence."""
@@ -70,6 +75,21 @@ class Representation(Entry):
         if name not in pools:
             raise ValueError(f"`{name}` is unknown. {suggest(name, pools)}")
         return name
+
+    @model_validator(mode="after")
+    def _check_reply(self) -> Self:
+        if self.at is not None and self.within != "reply":
+            raise ValueError("`at` is a point in a reply: set `in: reply`")
+        if self.span and self.within == "reply":
+            raise ValueError("a `span` is in the context, so it cannot be read `in: reply`")
+        return self
+
+    @property
+    def share_of_reply(self) -> float | None:
+        """The share of a reply that is read, or `None` if it reads no reply."""
+        if self.within != "reply":
+            return None
+        return 1.0 if self.at is None else self.at
 
 
 def _parse_layers(value: object) -> object:

@@ -10,6 +10,7 @@ import polars as pl
 
 from relprobe.config import MAX_ANSWERS, Paraphrase
 from relprobe.config.values import fold
+from relprobe.data.spellings import refuse_lists
 from relprobe.errors import InputError, listing
 from relprobe.scoring.scores import Answered, Scored
 
@@ -107,7 +108,10 @@ def _check_first_index(classes: list[str], labels: list[str], dataset: str) -> N
 
 def answers_for(paraphrase: Paraphrase, contexts: pl.DataFrame, dataset: str) -> dict[str, str]:
     """Each label's answer. It is an error if the paraphrase does not suit these contexts."""
+    if paraphrase.generate and not paraphrase.cue:
+        return paraphrase.answers or {}  # A grade's answers are not the labels.
     classes = _classes(contexts)
+    refuse_lists(set(classes).difference(paraphrase.answers or ()), dataset)
     answers = paraphrase.answers or {label: label for label in classes}
     warning = unused_labels_warning(contexts, list(answers), dataset)
     needs_labels = paraphrase.source == "labels" or paraphrase.shots

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from relprobe.config.placeholders import fill
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 FIELD = "field:"  # the prefix of the columns that hold fields
+REPLY_TOKENS = "reply_tokens"  # the column that holds the tokens of a generated reply
 # This is about 500,000 tokens. A tokenizer needs 200 times a text's size in memory.
 MAX_TEXT_BYTES = 2_000_000
 
@@ -59,6 +60,8 @@ class Context(str):
     conversation: Conversation | None
     template: str
     """The template that the text was filled in from, or `""`."""
+    reply: tuple[int, ...]
+    """The tokens of a reply that the model has generated after this context's prompt."""
 
     def __new__(
         cls,
@@ -66,11 +69,13 @@ class Context(str):
         fields: Mapping[str, str] | None = None,
         conversation: Conversation | None = None,
         template: str = "",
+        reply: Sequence[int] = (),
     ) -> Self:
         context = super().__new__(cls, text)
         context.fields = fields or {}
         context.conversation = conversation
         context.template = template
+        context.reply = tuple(reply)
         return context
 
     def __eq__(self, other: object) -> bool:
@@ -78,6 +83,7 @@ class Context(str):
             str.__eq__(self, other) is True  # It is NotImplemented if `other` is not a string.
             and self.fields == fields_of(other)
             and self.conversation == conversation_of(other)
+            and self.reply == reply_of(other)
         )
 
     def __ne__(self, other: object) -> bool:
@@ -94,14 +100,23 @@ def conversation_of(context: object) -> Conversation | None:
     return getattr(context, "conversation", None)
 
 
+def reply_of(context: object) -> tuple[int, ...]:
+    return getattr(context, "reply", ())
+
+
+def with_reply(context: str, reply: Sequence[int]) -> Context:
+    template = getattr(context, "template", "")
+    return Context(context, fields_of(context), conversation_of(context), template, reply)
+
+
 def field_names(table: "pl.DataFrame") -> list[str]:
     return [name.removeprefix(FIELD) for name in table.columns if name.startswith(FIELD)]
 
 
 def contexts_of(table: "pl.DataFrame") -> list[str]:
-    """The table's texts, each as a `Context` if the table has fields or messages."""
+    """The table's texts, each as a `Context` if the table has fields, messages or replies."""
     names = field_names(table)
-    if not names and "messages" not in table.columns:
+    if not names and {"messages", REPLY_TOKENS}.isdisjoint(table.columns):
         return table["text"].to_list()
     return [_context_of_row(row, names) for row in table.iter_rows(named=True)]
 
@@ -109,7 +124,8 @@ def contexts_of(table: "pl.DataFrame") -> list[str]:
 def _context_of_row(row: dict[str, Any], names: list[str]) -> Context:
     fields = {name: row[FIELD + name] for name in names}
     conversation = Conversation.from_json(row["messages"]) if "messages" in row else None
-    return Context(row["text"], fields, conversation, row.get("template", ""))
+    template = row.get("template", "")
+    return Context(row["text"], fields, conversation, template, row.get(REPLY_TOKENS, ()))
 
 
 def check_length(text: str) -> None:

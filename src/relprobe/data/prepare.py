@@ -43,7 +43,7 @@ def general(path: Path, dataset: Dataset, reading: Reading, tally: Counter[str])
     wanted = list(dataset.columns)
     if tools_column and tools_column not in wanted:
         wanted.append(tools_column)
-    scalar_columns = {dataset.label, dataset.group, dataset.split}
+    scalar_columns = {dataset.group, dataset.split}  # A label may be a list of spellings.
     if not dataset.context and not dataset.messages:
         scalar_columns.add(dataset.text)
     nested_columns = set(wanted) - scalar_columns

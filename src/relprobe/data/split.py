@@ -50,6 +50,8 @@ def codes(column: pl.Series) -> Array:
 
 def classes(texts: pl.DataFrame) -> Array:
     """Each row's class as a number. These are the strata of a sample or a split."""
+    if "stratum" in texts:
+        return texts["stratum"].to_numpy()
     return codes(texts.get_column("class_number", default=texts["label"]))
 
 

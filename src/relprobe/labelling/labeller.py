@@ -10,6 +10,7 @@ import polars as pl
 
 from relprobe.arrays import Array
 from relprobe.labelling.promise import margins
+from relprobe.labelling.replies import model_answers
 from relprobe.labelling.saved_probe import Probe, log_probs_of
 from relprobe.labelling.source import Source
 from relprobe.storage import stamps
@@ -156,8 +157,6 @@ class Labeller:
 
         `is_chosen` takes a probe's index, and marks the rows to ask the model about.
         """
-        from relprobe.lm.answers import answers
-
         for group in self._model_groups:
             for index in group:
                 probe = self.probes[index]
@@ -173,7 +172,8 @@ class Labeller:
                 probs = rows.select(prob_columns).to_numpy(writable=True)
                 answered_by = rows[f"{name}_by"].to_numpy().copy()
                 contexts = self._source.contexts(rows[positions], index)
-                probs[positions] = answers(model, probe.prompter(model), contexts).probs
+                ids = rows["id"][positions].to_list()
+                probs[positions] = model_answers(model, probe.prompter(model), ids, contexts)
                 answered_by[positions] = "model"
                 self._seconds[f"model:{name}"] += time.perf_counter() - start
                 rows = rows.with_columns(self._answer_columns(index, probs, answered_by))

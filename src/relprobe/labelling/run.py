@@ -20,6 +20,7 @@ from relprobe.labelling.chunks import Chunks
 from relprobe.labelling.labeller import Labeller, query_names
 from relprobe.labelling.output import with_input_columns, write_labels
 from relprobe.labelling.promise import RISK, Promise, promise, sample_size
+from relprobe.labelling.replies import check_agreement
 from relprobe.labelling.saved_probe import Probe
 from relprobe.labelling.source import Source
 from relprobe.labelling.summary import SHOWN_SCORES, describe, refusal
@@ -53,6 +54,10 @@ class LabellingRun:
     shards: int = 1
 
     def __post_init__(self) -> None:
+        for probe in self.probes:
+            probe.check_reads_no_reply()
+            if self.agreement and probe.paraphrase:
+                check_agreement(probe.paraphrase)
         self.names = self.names or query_names(self.probes)
         self._source = Source(self.dataset, self.paths, self.probes)
         self._query_summaries: dict[str, dict[str, Any]] = {name: {} for name in self.names}
@@ -123,6 +128,8 @@ class LabellingRun:
             return "labels"
         if not probe.has_prompt:
             return "no prompt"
+        if probe.paraphrase and probe.paraphrase.grades_by_label:
+            return "grade"
         return None if self.check else "no check"
 
     def _check_against_model(
@@ -144,8 +151,9 @@ class LabellingRun:
         refusals = []
         for index in checked:
             name = self.names[index]
-            probe_answers = by_probe[f"{name}_answer"].drop_nulls().to_list()
-            model_answers = by_model[f"{name}_answer"].drop_nulls().to_list()
+            is_answered = by_model[f"{name}_answer"].is_not_null()
+            probe_answers = by_probe[f"{name}_answer"].filter(is_answered).to_list()
+            model_answers = by_model[f"{name}_answer"].filter(is_answered).to_list()
             comparison = Comparison.of(probe_answers, model_answers)
             self._record_comparison(index, comparison)
             if comparison.fault():

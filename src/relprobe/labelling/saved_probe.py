@@ -21,6 +21,7 @@ from relprobe.data.context_form import ContextForm
 from relprobe.data.spans import characters
 from relprobe.data.texts import cleaned
 from relprobe.errors import InputError
+from relprobe.labelling.replies import READS_REPLY
 from relprobe.labelling.trace import Trace
 from relprobe.plan.checkpoints import checkpoint_of
 from relprobe.plan.sources import Origin
@@ -78,6 +79,7 @@ class Probe:
         The answer and the probabilities are null for a text that the probe cannot read. The model
         runs only up to the probe's layer. A `model` from `wrap` replaces the probe's own.
         """
+        self.check_reads_no_reply()
         if isinstance(texts, str):
             texts = [texts]
         if texts is not None:
@@ -115,7 +117,7 @@ class Probe:
         if not isinstance(text, str) or not text.strip():
             raise InputError("`trace` takes one text that is not empty.")
         (context,) = self._context_table([text], None)["text"]
-        if self.layer is None or self.reads.span or self.reads.within == "prompt":
+        if self.layer is None or self.reads.span or self.reads.within != "context":
             raise InputError("Only a probe that reads a whole context alone can be traced.")
         with self.using(model, self.layer) as loaded:
             if reason := self.obstacle(loaded, context):
@@ -165,6 +167,14 @@ class Probe:
         is_labels_method = "labels" in probes.kind(self.kind).Settings.needs
         return is_labels_method or not self.provenance["prompt"]
 
+    @cached_property
+    def paraphrase(self) -> Paraphrase | None:
+        return Paraphrase(**self.provenance["paraphrase"]) if self.has_prompt else None
+
+    def check_reads_no_reply(self) -> None:
+        if self.reads.within == "reply":
+            raise InputError(READS_REPLY)
+
     def needed_fields(self, asks: bool) -> list[str]:
         """The field of the probe's span and, if the model reads the prompt, the prompt's fields.
 
@@ -192,7 +202,7 @@ class Probe:
 
     def prompter(self, model: "LanguageModel") -> "Prompter":
         """The prompter that asks the model the question that the probe was fitted on."""
-        from relprobe.lm.prompt import Prompter
+        from relprobe.lm.reply_prompt import prompter_of
 
         if not self.has_prompt:
             raise InputError(
@@ -201,7 +211,7 @@ class Probe:
             )
         if not self._prompter or self._prompter.tokens is not model.tokens:
             paraphrase = Paraphrase(**self.provenance["paraphrase"])
-            self._prompter = Prompter(
+            self._prompter = prompter_of(
                 model.tokens,
                 paraphrase,
                 paraphrase.answers or {},
@@ -226,6 +236,7 @@ class Probe:
         from relprobe.lm.activations import span_read, tokens_read
         from relprobe.lm.answers import longest_row
         from relprobe.lm.conversations import check_roles
+        from relprobe.lm.reply_prompt import ReplyPrompter
 
         reads_prompt = self.reads.within == "prompt"
         prompter = self.prompter(model) if asks or reads_prompt else None
@@ -233,7 +244,9 @@ class Probe:
         check_roles(model.tokens, text)
         try:
             characters(text, self.reads)  # This raises an error if a required span is missing.
-            if prompter:
+            if isinstance(prompter, ReplyPrompter):
+                n_tokens = prompter.longest_row(text, with_reply=asks)
+            elif prompter:
                 n_tokens = longest_row(prompter, text)
             else:
                 n_tokens = len(tokens_read(model, None, text))

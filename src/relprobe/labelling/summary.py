@@ -12,6 +12,7 @@ SHOWN_SCORES = ("kl_explained", "f1_llm", "f1_gt", "n_test")
 _WHY_UNCHECKED = {
     "labels": "It was fitted on labels, so there are no answers of the model to check it against.",
     "no prompt": "It was not checked against the model, since it was stored without its prompt.",
+    "grade": "It was not checked against the model, since its grade needs each row's label.",
     "no check": "It was not checked against the model.",
 }
 

@@ -20,6 +20,7 @@ from relprobe.lm.model import LanguageModel
 from relprobe.lm.positions import Located
 from relprobe.lm.prompt import Prompter
 from relprobe.lm.read_batch import ReadBatch
+from relprobe.lm.reply_prompt import ReplyPrompter
 from relprobe.lm.tokens import Tokens
 from relprobe.progress import progress
 
@@ -120,6 +121,9 @@ def span_read(
     tokens: Tokens, prompter: Prompter | None, text: str, reads: Representation
 ) -> Located:
     """The tokens that the model is given, and all positions that the representation covers."""
+    if reads.share_of_reply is not None:
+        assert isinstance(prompter, ReplyPrompter)
+        return prompter.reply_span(text, reads.share_of_reply)
     if reads.span is None and reads.pool == "last":
         ids = prompter.encode(text) if prompter else positions.ids_alone(tokens, text)
         return Located(ids, [len(ids) - 1])

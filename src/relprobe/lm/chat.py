@@ -131,15 +131,23 @@ class Chat:
             raise InputError("The chat template starts its replies in more than one way.")
         return text.removesuffix(generation_prompt) + reply_opening
 
+    def until_thought(self, messages: Sequence[Message], tools: Tools = None) -> str:
+        """The rendered conversation, with the generation prompt of the thinking mode."""
+        return self.render(messages, tools, add_generation_prompt=True, thinks=True)
+
     def render(
-        self, messages: Sequence[Message], tools: Tools = None, add_generation_prompt: bool = False
+        self,
+        messages: Sequence[Message],
+        tools: Tools = None,
+        add_generation_prompt: bool = False,
+        thinks: bool = False,
     ) -> str:
         """The conversation as text.
 
         Messages go to the template unchanged, except that a content that it cannot take is turned
-        into a string. Thinking is turned off only together with the generation prompt.
+        into a string. Thinking is turned on or off only together with the generation prompt.
         """
-        thinking = False if add_generation_prompt else None
+        thinking = thinks if add_generation_prompt else None
         if any(has_parts(message["content"]) for message in messages) and not self._accepts_parts:
             messages = [
                 _with_string_content(message) if has_parts(message["content"]) else message

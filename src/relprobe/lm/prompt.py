@@ -53,6 +53,7 @@ class Prompter:
         self.labels = list(answers)
         self._chat = tokens.chat if paraphrase.template is None else None
         self._lead = [] if self._chat else tokens.lead  # A chat template writes its own BOS.
+        self._thinks = bool(self._chat and paraphrase.generate and paraphrase.generate.thinking)
         self._answer_texts = answers
         self._fields = list(fields)
         self._has_conversations = conversations
@@ -166,7 +167,8 @@ class Prompter:
         if self._chat:
             is_logged = self._continues_conversation(context)
             escaped = self.tokens.escape_conversation(self._chat_prompt(context), is_logged)
-            text = self._chat.until_reply(escaped.messages, escaped.tools)
+            render = self._chat.until_thought if self._thinks else self._chat.until_reply
+            text = render(escaped.messages, escaped.tools)
             return text + escape(self._fill("cue", context))
         if self.paraphrase.messages:
             messages = turns.turns(self.paraphrase, self._examples, context)
@@ -284,6 +286,13 @@ class Prompter:
         prompt = Located(self.encode(context), self.positions(context))
         return positions.off_the_sink(self.tokens, prompt)
 
+    def shown_prompt(self) -> str:
+        """The whole prompt, with `{context}` in the place of the context."""
+        conversation = None
+        if self._has_conversations:
+            conversation = Conversation([message_from("user", "{context}")])
+        return self.tokens.unescape(self.render(Context("{context}", None, conversation)))
+
     def describe(self) -> dict[str, Any]:
         """What is recorded of the prompt and the answers. `paraphrase` is enough to ask again."""
         paraphrase = self.paraphrase
@@ -291,14 +300,10 @@ class Prompter:
             answer_tokens = [self.tokens.show(answer) for answer in self.answers]
         else:
             answer_tokens = [[text] for text in self._answer_texts.values()]
-        conversation = None
-        if self._has_conversations:
-            conversation = Conversation([message_from("user", "{context}")])
-        placeholder = Context("{context}", None, conversation)
         settings = paraphrase.model_dump(exclude_defaults=True) | {"answers": self._answer_texts}
         return {
             "wording": paraphrase.outline,
-            "prompt": self.tokens.unescape(self.render(placeholder)),
+            "prompt": self.shown_prompt(),
             "form": self.form,
             "labels": self.labels,
             "scoring": paraphrase.scoring,

@@ -15,6 +15,8 @@ from relprobe.config import (
 from relprobe.config.queries import check_examples
 from relprobe.errors import InputError, Mistakes, suggest
 
+NEEDS_NEXT_TOKEN = "it needs an answer right after the prompt, and `generate` puts a reply there"
+
 
 def intervention_schemas() -> dict[str, type[Intervention]]:
     names = plugins.names(interventions.__name__)
@@ -69,6 +71,10 @@ def obstacle(
         return "it needs a data set with a `label`"
     if paraphrase.source == "labels" and (uses_head or "model" in needs):
         return "it needs a prompt, and `from: labels` has none"
+    if paraphrase.generate and (uses_head or "model" in needs):
+        return NEEDS_NEXT_TOKEN
+    if "labels" in needs and paraphrase.grade:
+        return "it is fitted to labels, which are not among the answers of a `grade`"
     if "jacobians" in needs and dataset.messages:
         return "it cannot read conversations"
     if uses_head and paraphrase.scoring != "first":
@@ -84,6 +90,8 @@ def unreadable(
     """Why the representation cannot be read for this data set and paraphrase, or `None`."""
     if reads.within == "prompt" and paraphrase and paraphrase.source == "labels":
         return "it reads the prompt, and `from: labels` has none"
+    if reads.within == "reply" and paraphrase and not paraphrase.generate:
+        return "it reads a reply, and the paraphrase has no `generate`"
     if reads.span not in (None, "context", *dataset.named):
         return f"it reads the span `{reads.span}`, which is not among the data set's `fields`"
     if reads.span not in (None, "context") and dataset.messages:
@@ -93,6 +101,8 @@ def unreadable(
 
 def check_paraphrase(paraphrase: Paraphrase, dataset: Dataset, name: str) -> None:
     """Raise if the paraphrase cannot be asked about the data set, which is called `name`."""
+    if paraphrase.grades_by_label and not dataset.label:
+        raise InputError(f"its `grade` needs a `label` column, and datasets.{name} has none.")
     needs_labels = paraphrase.answers is None or paraphrase.shots or paraphrase.source == "labels"
     if needs_labels and not dataset.label:
         setting = "`shots`" if paraphrase.shots else "an answer that is taken from the labels"

@@ -118,6 +118,14 @@ class Grid:
         """The name of the representation that the method reads for this question."""
         return method.representation(self.paraphrase(question).starts_with_context)
 
+    def share_of_reply(self, method: Method) -> float | None:
+        """The share of each reply that the method reads, or `None` if it reads no reply."""
+        return self.representation(method.reads).share_of_reply
+
+    def questions_with_replies(self, study: str) -> list[Question]:
+        questions = self.selection(study).questions
+        return [question for question in questions if self.paraphrase(question).generate]
+
     def checksums(self, dataset: str) -> list[str]:
         """The checksums of a data set's files.
 
@@ -206,6 +214,7 @@ class Grid:
             skips = Skips(study.skip, self.config, self.methods)
             questions = self._questions(study, skips)
         with located(f"studies.{name}"):
+            self._check_methods_suit_replies(study, questions)
             cells = self._study_cells(study, questions)
             controls = self._control_cells(study, questions)
         cells = [cell for cell in cells if not skips.covers(*cell.question, cell.method)]
@@ -214,6 +223,16 @@ class Grid:
             reason = self.obstacle(questions[0], self.methods[method]) or "`skip` leaves it out"
             raise InputError(f"studies.{name}: `{method}` cannot run on any question: {reason}.")
         return Selection(questions, cells, controls)
+
+    def _check_methods_suit_replies(self, study: Study, questions: list[Question]) -> None:
+        """Refuse a method that replies rule out, or that needs them, if it can run nowhere."""
+        all_generate = all(self.paraphrase(question).generate for question in questions)
+        for name in study.methods:
+            method = self.methods[name]
+            if all_generate or self.share_of_reply(method) is not None:
+                reasons = [self.obstacle(question, method) for question in questions]
+                if all(reasons):
+                    raise InputError(f"`{name}` cannot run on any question: {reasons[0]}.")
 
     def _paraphrase_names(self, study: Study, query: str) -> list[str]:
         return study.paraphrases.get(query) or list(self.config.queries[query])

@@ -29,6 +29,10 @@ class Timings(NamedTuple):
         """The time for this many passes over all of a question's prompts."""
         return _scaled(self.questions.get(str(question), {}).get("pass_seconds"), passes)
 
+    def writing(self, question: Question, share: float = 1) -> float | None:
+        """The time to generate this share of a question's replies."""
+        return _scaled(self.questions.get(str(question), {}).get("writing_seconds"), share)
+
     def jacobians(self, question: Question, samples: int, is_middle_only: bool) -> float | None:
         factor = samples if is_middle_only else samples * ALL_LAYERS_FACTOR
         return _scaled(self.questions.get(str(question), {}).get("jacobian_seconds"), factor)

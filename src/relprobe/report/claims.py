@@ -64,7 +64,7 @@ def _comparisons(results: Results, question: Question) -> Iterator[_Comparison]:
 
 def _statistic(results: Results, cell: Cell, metric: str, ids: Array) -> metrics.Statistic:
     """A metric of a cell, on the test rows that have these ids."""
-    rows = results.rows(cell.question)
+    rows = results.rows_of(cell)
     is_selected = np.isin(rows.test.ids, ids)
     statistics = probe_statistics(
         rows.test[is_selected], results.predictions(cell)[is_selected], rows.log_constant
@@ -78,8 +78,8 @@ def _compare(results: Results, comparison: _Comparison) -> Record:
     """The table's columns for one comparison, apart from those that name the question."""
     claim, metric, first, second = comparison
     # Two paraphrases differ in their test rows if one of them has few-shot examples.
-    first_test = results.rows(first.question).test
-    second_test = results.rows(second.question).test
+    first_test = results.rows_of(first).test
+    second_test = results.rows_of(second).test
     shared_test = first_test[np.isin(first_test.ids, second_test.ids)]
     difference = metrics.difference(
         _statistic(results, first, metric, shared_test.ids),

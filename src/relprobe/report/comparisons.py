@@ -58,7 +58,7 @@ class _Side(NamedTuple):
 
 def _cell_side(results: Results, cell: Cell) -> _Side:
     """A cell's predictions for the test rows."""
-    rows = results.rows(cell.question)
+    rows = results.rows_of(cell)
     scores = results.read(cell.target)
     log_probs = results.predictions(cell)
     has_kl = scores["kl"] is not None
@@ -104,11 +104,13 @@ def _answers_side(results: Results, question: Question) -> _Side:
 def _differences(results: Results, basis: str, first: _Side, second: _Side) -> Iterator[Record]:
     """The first side minus the second, in each metric that both have."""
     ids, in_first, in_second = np.intersect1d(first.ids, second.ids, return_indices=True)
-    if not len(ids):
+    rows = results.rows_of(first.cell)
+    # A probe that reads replies has a row for each sample, and is paired only with such rows.
+    has_same_rows = len(rows.whole_table) == len(results.rows_of(second.cell).whole_table)
+    if not len(ids) or not has_same_rows:
         return
     question = first.cell.question
     against = second.cell.question
-    rows = results.rows(question)
     groups = rows.all.groups[rows.places(ids)]
     names = first.cell.names() | {
         "basis": basis,

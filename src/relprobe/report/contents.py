@@ -14,7 +14,9 @@ from relprobe.plan.catalogue import intervention_schemas
 PAPER_MODELS = ("llama-3.1-8b", "gemma-2-2b")
 
 _PROBE_KINDS = tuple(probes.kinds())
-Source = Literal["cells", "controls", "verdicts", "transfer", "comparisons", "projections"]
+Source = Literal["cells", "controls", "verdicts", "transfer", "comparisons", "projections", "settling"]
+REPLIES = "generate"
+"""This counts as a kind of method that a study has if one of its paraphrases has `generate`."""
 
 
 class Exhibit(NamedTuple):
@@ -91,6 +93,18 @@ TABLES = {
         "tables.transfer",
         reads=("transfer", "verdicts"),
     ),
+    "free-controls": Exhibit(
+        "Each verdict's probe beside what the model reveals without one, on the verdict's folds",
+        "replies.free_controls",
+        kinds=(REPLIES,),
+        reads=("verdicts",),
+    ),
+    "settling": Exhibit(
+        "KL explained of each reply's outcome, before the reply and at points along it",
+        "replies.settling",
+        kinds=(REPLIES,),
+        reads=("verdicts", "settling"),
+    ),
     **_intervention_exhibits("tables.intervention"),
     "claims": Exhibit(
         "The paper's claims as paired differences, at the middle layer unless another is named",
@@ -145,6 +159,12 @@ FIGURES = {
         "figures.interventions.ranks",
         kinds=("ridge",),
         reads=("cells",),
+    ),
+    "settling": Exhibit(
+        "When the answer is settled: KL explained before the reply and at points along it",
+        "figures.settling.settling",
+        kinds=(REPLIES,),
+        reads=("verdicts", "settling"),
     ),
     **_intervention_exhibits("figures.interventions.intervention"),
     "published": Exhibit(

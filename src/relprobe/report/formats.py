@@ -32,6 +32,8 @@ HEADINGS = {
     "explained": "probe explains",
     "planted_explained": "a planted linear relation",
     "words_explained": "n-grams",
+    "auroc_lead": "probe's lead in AUROC",
+    "gain": "KL explained that the probe adds",
     "label_explained": "the label",
 }
 INTERVAL_SUFFIXES = ("", "_low", "_high")

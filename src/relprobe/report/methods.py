@@ -17,6 +17,9 @@ def _first_paragraph(settings: Method) -> str:
 
 def _describe_representation(reads: dict[str, Any]) -> str:
     vector = "last token" if reads["pool"] == "last" else f"{reads['pool']} of the tokens"
+    if reads["in"] == "reply":
+        share = 1 if reads["at"] is None else reads["at"]
+        return f"the {vector} of the first {share:.0%} of each reply, and predicts its own outcome"
     in_prompt = reads["in"] == "prompt"
     if in_prompt and not reads["span"]:
         return f"the {vector} of the whole prompt"

@@ -5,7 +5,7 @@ import textwrap
 from typing import Any
 
 from relprobe.errors import FAILED, listing
-from relprobe.scoring.scores import LOW_MASS, judged_mass
+from relprobe.scoring.scores import LOW_MASS, judged_mass, reply_counts_in_words
 from relprobe.storage import stamps
 
 _MINUTE = 60
@@ -14,6 +14,7 @@ _MEGABYTE = 1e6
 _GIGABYTE = 1e9
 _MAX_LISTED_ANSWERS = 20
 _MAX_TEXT_CHARS = 80
+_MAX_REPLY_CHARS = 200
 _LABEL_WIDTH = 18
 
 
@@ -58,7 +59,8 @@ def _answer_counts(outcome: dict[str, Any]) -> str:
     counts = outcome["given"]
     commonest_first = sorted(counts, key=lambda label: -counts[label])
     entries = [f"{label} {counts[label]}" for label in commonest_first]
-    return f"{listing(entries, _MAX_LISTED_ANSWERS)}, of {outcome['rows']} rows"
+    total = f"{outcome['replies']} replies" if "replies" in outcome else f"{outcome['rows']} rows"
+    return f"{listing(entries, _MAX_LISTED_ANSWERS)}, of {total}"
 
 
 def _accuracy(outcome: dict[str, Any]) -> str:
@@ -79,7 +81,7 @@ def _worst_errors(outcome: dict[str, Any]) -> list[str]:
 
 def _warnings(outcome: dict[str, Any]) -> list[str]:
     lines = []
-    if judged_mass(outcome) < LOW_MASS:
+    if "label_mass" in outcome and judged_mass(outcome) < LOW_MASS:
         lines.append(
             "  Warning: the model gives these answers very little probability. "
             "Reword the cue or the answers."
@@ -87,6 +89,36 @@ def _warnings(outcome: dict[str, Any]) -> list[str]:
     if len(outcome["given"]) == 1:
         lines.append("  Warning: the model gave the same answer for every row.")
     return lines
+
+
+def _shortened(reply: str) -> str:
+    """The reply in quotes. A long one loses its middle, since its end holds its conclusion."""
+    half = _MAX_REPLY_CHARS // 2
+    if len(reply) <= _MAX_REPLY_CHARS:
+        return repr(reply)
+    return f"{reply[:half]!r} ... {reply[-half:]!r}"
+
+
+def _reply_lines(outcome: dict[str, Any]) -> list[str]:
+    """The lines that show some replies with their outcomes, and what all of them would take."""
+    lines = []
+    for index, row in enumerate(outcome["shown_replies"]):
+        label = f", labelled {row['label'][:_MAX_TEXT_CHARS]!r}" if row["label"] else ""
+        cut_off = "" if row["finished"] else " (cut off)"
+        judged = f"{row['outcome'] or 'left out'}: {_shortened(row['reply'])}{cut_off}"
+        lines.append(_line("" if index else "replies", repr(row["text"][:_MAX_TEXT_CHARS]) + label))
+        lines.append(_line("", f"  {judged}"))
+    lines.append(_line("cut off", reply_counts_in_words(outcome)))
+    if outcome["given"]:
+        lines.append(_line("answers given", _answer_counts(outcome)))
+    if "label_mass" in outcome:
+        lines.append(_line("answer tokens", _answer_tokens(outcome)))
+        lines.append(_line("label mass", _label_mass(outcome)))
+    if "accuracy" in outcome:
+        immediate = f"{outcome['immediate_accuracy']:.2f} without reasoning"
+        lines.append(_line("accuracy", f"{outcome['accuracy']:.2f}, and {immediate}"))
+    expected = f"about {_duration(outcome['seconds'])} for all {outcome['all_rows']:,} rows"
+    return [*lines, _line("expected time", expected)]
 
 
 def describe_try(name: str, outcome: dict[str, Any]) -> list[str]:
@@ -100,6 +132,10 @@ def describe_try(name: str, outcome: dict[str, Any]) -> list[str]:
         # Without the predicate, blank lines would get no bar.
         textwrap.indent(outcome["example"], "  │ ", predicate=lambda line: True),
         _line("form", outcome["form"]),
+    ]
+    if "replies" in outcome:
+        return lines + _reply_lines(outcome) + _warnings(outcome)
+    lines += [
         _line("answer tokens", _answer_tokens(outcome)),
         _line("label mass", _label_mass(outcome)),
         _line("would rather say", _top_tokens(outcome)),

@@ -10,6 +10,7 @@ import polars as pl
 
 from relprobe.arrays import Array
 from relprobe.config import Intervention, Method
+from relprobe.data.replies import Outcomes
 from relprobe.data.rows import Rows
 from relprobe.report.palette import Style, styles
 from relprobe.storage import paths, receipts, stamps, store
@@ -86,6 +87,10 @@ class Results:
     credits: dict[str, str | None]
     seed: int
     rows: Callable[[Question], Rows]
+    rows_of: Callable[[Cell], Rows]
+    """The rows of a cell. A method that reads inside the replies has one for each reply."""
+    outcomes: Callable[[Question], Outcomes]
+    """The replies to one of the `questions_with_replies`."""
     asked: Callable[[Question], stamps.Record]
     """The provenance of a question's answers, without anything that must stay private."""
     show_texts: bool
@@ -256,6 +261,10 @@ class Results:
         return [
             question for question in self.questions if question == self.main_paraphrase(question)
         ]
+
+    @property
+    def questions_with_replies(self) -> list[Question]:
+        return [question for question in self.questions if "replies" in self.asked(question)]
 
     def of_kind(self, *kinds: str) -> list[str]:
         """The study's methods that are of one of these kinds."""

@@ -9,6 +9,7 @@ from relprobe.errors import listing
 from relprobe.report import standing
 from relprobe.report.census import describe
 from relprobe.report.palette import SHARES
+from relprobe.report.replies import summary_lines
 from relprobe.report.results import (
     Results,
     source_question,
@@ -133,6 +134,7 @@ def summary(results: Results) -> str:
     lines += ["", f"  KL explained on held-out rows, with {confidence} intervals:"]
     lines += [f"  {line}" for line in _overview(results)]
     lines.append("")
+    lines += summary_lines(results)
 
     reversed_probes = reversals(results)
     lines += [f"  Transfer: {sentence}" for sentence in reversed_probes[:_MAX_REVERSALS]]

@@ -25,6 +25,7 @@ PROBE_METRICS = (
 FEW_WRONG = 10
 FEW_RANKED = 5
 ROW_COUNTS = ("spliced_rows", "rows_with_missing_options", "rows_with_equal_options")
+REPLY_COUNTS = ("replies", "cut_off_replies", "left_out_replies")
 LOW_MASS = 0.05  # Under this label mass, the user is warned.
 
 
@@ -209,7 +210,27 @@ def question_warnings(
     question: str, asked: Mapping[str, Any], scores: Mapping[str, Any]
 ) -> list[str]:
     """The warnings about a question, from its prompt's provenance and the model's own scores."""
-    return _option_warnings(question, asked) + mass_warning(question, scores)
+    warnings = _option_warnings(question, asked) + mass_warning(question, scores)
+    if asked.get("cut_off_replies") or asked.get("left_out_replies"):
+        warnings.append(f"{question}: {reply_counts_in_words(asked)}")
+    return warnings
+
+
+def reply_counts_in_words(asked: Mapping[str, Any]) -> str:
+    """A sentence on the replies that were cut off, and on those that have no outcome."""
+    paraphrase = asked["paraphrase"]
+    sentence = (
+        f"{asked['cut_off_replies']:,} of {asked['replies']:,} replies were cut off at "
+        f"{paraphrase['generate']['max_tokens']:,} tokens"
+    )
+    if n_left_out := asked["left_out_replies"]:
+        reason = "unfinished reasoning"
+        if "grade" in paraphrase:
+            reason += " or a missing label"
+        return f"{sentence}, and {n_left_out:,} are left out for {reason}."
+    if asked["cut_off_replies"]:
+        return f"{sentence}, and are graded as they stand."
+    return f"{sentence}."
 
 
 def _option_warnings(question: str, provenance: Mapping[str, Any]) -> list[str]:

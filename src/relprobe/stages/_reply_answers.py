@@ -59,13 +59,16 @@ class ReplyAnswers(Answers):
 
     def run(self) -> None:
         from relprobe.analysis.replying import outcomes_of
+        from relprobe.data.context import contexts_of
 
         table = self.texts.table()
         prompter = self.wording.prompter(self.network, table)
         model = self.network.model if self.uses_all_cores else None
         replies = self.generations.table()
+        rows = self.shard_rows(table)
+        labels = rows["label"].to_list()
         with located(self.wording.config_key):
-            outcomes = outcomes_of(model, prompter, self.shard_rows(table), replies, self.title)
+            outcomes = outcomes_of(model, prompter, contexts_of(rows), labels, replies, self.title)
         self.write_outcomes(outcomes)
 
     def write_outcomes(self, outcomes: "Outcomes") -> None:

@@ -48,7 +48,7 @@ class StoredActivations(Spec):
     @classmethod
     def named(cls, grid: Grid, question: Question, name: str) -> Self:
         """The representation of this name, as the question's probes read it."""
-        if grid.representation(name).within == "prompt":
+        if grid.representation(name).within != "context":
             return cls.from_config(
                 grid, question.model, question.dataset, name, question.query, question.paraphrase
             )

@@ -40,12 +40,19 @@ class StudyInputs(Spec):
     texts: Sequence[Texts]
     stored: Sequence[StoredRows]
     scores: Sequence[ModelScores]
+    shares_of_reply: dict[str, float] | None = None
+    """The share of a reply that is read, for each method that reads one."""
 
     @classmethod
     def from_config(cls, grid: Grid, study: str) -> Self:
         entry = grid.study(study)
         questions, cells, controls = grid.selection(study)
         method_names = dict.fromkeys([*entry.methods, *(cell.method for cell in cells)])
+        shares_of_reply = {
+            name: share
+            for name in dict.fromkeys(cell.method for cell in (*cells, *controls))
+            if (share := grid.share_of_reply(grid.methods[name])) is not None
+        }
         return cls(
             name=study,
             questions=questions,
@@ -58,6 +65,7 @@ class StudyInputs(Spec):
             texts=[Texts.from_config(grid, dataset) for dataset in entry.pairs],
             stored=[StoredRows.from_config(grid, question) for question in questions],
             scores=[ModelScores.from_config(grid, question) for question in questions],
+            shares_of_reply=shares_of_reply or None,
         )
 
     @property
@@ -113,6 +121,7 @@ class StudyStage(Stage):
 
         outline = self.outline
         stored = outline.stored_by_question()
+        shares = outline.shares_of_reply or {}
         return Results(
             name=self.study,
             questions=list(outline.questions),
@@ -123,6 +132,8 @@ class StudyStage(Stage):
             credits=outline.credits,
             seed=outline.seed,
             rows=lambda question: stored[question].rows,
+            rows_of=lambda cell: stored[cell.question].rows_at(shares.get(cell.method)),
+            outcomes=lambda question: stored[question].answers.outcomes,
             asked=lambda question: self._shareable_provenance(stored[question]),
             show_texts=outline.show_texts,
             readable={path: stage.digest for stage in self.sources for path in stage.paths},

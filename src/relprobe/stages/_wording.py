@@ -1,9 +1,12 @@
 """A question's paraphrase, shared by the stages that prompt the model with it."""
 
+from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 from relprobe.config import Paraphrase
-from relprobe.errors import located
+from relprobe.errors import InputError, located
+from relprobe.plan.catalogue import NEEDS_NEXT_TOKEN
 from relprobe.plan.grid import Grid
 from relprobe.stages import Cost, Spec
 from relprobe.stages.fetch_model import EXTRA_TOKENS_PER_ROW, ModelSpec
@@ -30,6 +33,24 @@ class Wording(Spec):
         # `ordered` does not change the model's answers, so it must not enter their digest.
         paraphrase = grid.paraphrase(question).model_copy(update={"ordered": False})
         return cls(question=question, paraphrase=paraphrase)
+
+    @classmethod
+    def before_reply(cls, grid: Grid, question: Question) -> Self:
+        """The wording without any grade, cue or answers that follow a generated reply."""
+        return cls.from_config(grid, question)._before_reply
+
+    @cached_property
+    def _before_reply(self) -> Self:
+        if not self.paraphrase.generate:
+            return self
+        return replace(self, paraphrase=self.paraphrase.before_reply())
+
+    @classmethod
+    def without_reply(cls, grid: Grid, question: Question) -> Self:
+        """The wording, for a result that cannot be computed if the model generates a reply."""
+        if grid.paraphrase(question).generate:
+            raise InputError(f"This cannot be built for {question}: {NEEDS_NEXT_TOKEN}.")
+        return cls.from_config(grid, question)
 
     @property
     def config_key(self) -> str:

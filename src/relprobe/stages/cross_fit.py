@@ -55,7 +55,7 @@ class Evidence(Stage):
             study=study,
             question=question,
             folds=entry.folds,
-            stored=StoredRows.from_config(grid, question),
+            stored=StoredRows.read_by(grid, question, grid.method(entry.probe)),
             activations=StoredActivations.read_by(grid, question, grid.method(entry.probe)),
             fitted=[probe_cell(grid, cell) for cell in judged_cells],
             number=selection.questions.index(question),

@@ -121,7 +121,7 @@ def _checked_representation(
     representation = grid.representation(name)
     if name == "last":
         raise InputError(f"`{name}` is stored in {paths.ACTIVATIONS}.")
-    is_in_prompt = representation.within == "prompt"
+    is_in_prompt = representation.within != "context"
     if is_in_prompt and not question:
         raise InputError(f"`{name}` is stored in {paths.IN_PROMPT}.")
     if question and not is_in_prompt:
@@ -165,11 +165,17 @@ class PromptVectors(Vectors):
     name: str
 
     @classmethod
-    def from_config(cls, grid: Grid, question: Question, name: str, part: int) -> Self:
-        return cls(
-            question=question,
-            name=name,
-            reads=_checked_representation(grid, name, question.dataset, question),
-            wording=Wording.from_config(grid, question),
+    def from_config(cls, grid: Grid, question: Question, name: str, part: int) -> "PromptVectors":
+        from relprobe.stages._reply_vectors import ReplyVectors
+        from relprobe.stages.generate_replies import Generations
+
+        values = {
+            "question": question,
+            "name": name,
+            "reads": _checked_representation(grid, name, question.dataset, question),
+            "wording": Wording.before_reply(grid, question),
             **_shard_fields(grid, question.model, question.dataset, part),
-        )
+        }
+        if grid.representation(name).within == "reply":
+            return ReplyVectors(generations=Generations.from_config(grid, question, part), **values)
+        return cls(**values)

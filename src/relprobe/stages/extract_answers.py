@@ -1,13 +1,15 @@
 """Extracts p(y | s): the model's answers when it is asked the query about each context."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Self
 
+from relprobe.config import Method
 from relprobe.errors import located
 from relprobe.plan.grid import Grid
 from relprobe.plan.timings import Timings
-from relprobe.scoring.scores import ROW_COUNTS, Answered, Scored
+from relprobe.scoring.scores import REPLY_COUNTS, ROW_COUNTS, Answered, Scored
 from relprobe.stages import Cost, Spec
 from relprobe.stages._shards import Shard, shard_count
 from relprobe.stages._wording import Wording
@@ -22,6 +24,7 @@ from relprobe.storage.stamps import Record
 if TYPE_CHECKING:
     import polars as pl
 
+    from relprobe.data.replies import Outcomes
     from relprobe.data.rows import Rows
     from relprobe.lm.model import LanguageModel
 
@@ -44,7 +47,11 @@ class Answers(Shard):
     rounding. Answers that were computed in one pass have another digest."""
 
     @classmethod
-    def from_config(cls, grid: Grid, question: Question, part: int) -> Self:
+    def from_config(cls, grid: Grid, question: Question, part: int) -> "Answers":
+        if grid.paraphrase(question).generate:
+            from relprobe.stages._reply_answers import ReplyAnswers
+
+            return ReplyAnswers.from_config(grid, question, part)
         network = ModelSpec.from_config(grid, question.model)
         wording = Wording.from_config(grid, question)
         texts = Texts.from_config(grid, question.dataset)
@@ -141,14 +148,33 @@ class StoredAnswers(Spec):
     def provenance(self) -> Record:
         """The provenance of the first shard, with the row counts summed over all shards."""
         records = [stamps.read_stamp(part.target)["provenance"] for part in self.parts]
-        totals = {key: sum(record.get(key, 0) for record in records) for key in ROW_COUNTS}
+        counts = [*ROW_COUNTS, *(key for key in REPLY_COUNTS if key in records[0])]
+        totals = {key: sum(record.get(key, 0) for record in records) for key in counts}
         return {**records[0], **totals}
 
-    def rows(self, contexts: "pl.DataFrame") -> "Rows":
+    @cached_property
+    def outcomes(self) -> "Outcomes":
+        """The outcome of each reply, for a paraphrase that has `generate`."""
+        import polars as pl
+
+        from relprobe.data.replies import Outcomes
+        from relprobe.storage import store
+
+        table = pl.concat(store.read_table(part.target, ["id", "samples"]) for part in self.parts)
+        return Outcomes(self.provenance, table.explode("samples").unnest("samples"))
+
+    def rows(self, contexts: "pl.DataFrame", share_of_reply: float | None = None) -> "Rows":
+        """The contexts with their answers or, with a `share_of_reply`, a row for each reply."""
         import polars as pl
 
         from relprobe.data.rows import Rows
         from relprobe.storage import store
+
+        wording = self.parts[0].wording
+        paraphrase = wording.paraphrase.model_copy(update={"ordered": self.ordered})
+        if paraphrase.generate:
+            with located(str(wording.question)):
+                return self.outcomes.rows(contexts, paraphrase, share_of_reply)
 
         answers = pl.concat(store.read_table(part.target) for part in self.parts)
         columns = [answers[f"p_{label}"] for label in self.provenance["labels"]]
@@ -157,8 +183,6 @@ class StoredAnswers(Spec):
             mass=answers["label_mass"].to_numpy(),
             token_mass=answers.get_column("token_mass", default=answers["label_mass"]).to_numpy(),
         )
-        wording = self.parts[0].wording
-        paraphrase = wording.paraphrase.model_copy(update={"ordered": self.ordered})
         with located(str(wording.question)):
             return Rows.as_asked(contexts, Answered(self.provenance, scored), paraphrase)
 
@@ -168,12 +192,28 @@ class StoredRows(Spec):
 
     contexts: Contexts
     answers: StoredAnswers
+    share_of_reply: float | None = None
+    """If it is set, there is a row for each reply."""
 
     @classmethod
     def from_config(cls, grid: Grid, question: Question) -> Self:
         answers = StoredAnswers.from_config(grid, question)
         return cls(contexts=Contexts.from_config(grid, question.dataset), answers=answers)
 
+    @classmethod
+    def read_by(cls, grid: Grid, question: Question, method: Method) -> Self:
+        """The rows that a method is fitted on."""
+        stored = cls.from_config(grid, question)
+        share = grid.share_of_reply(method)
+        return stored if share is None else stored._at(share)
+
+    @cached_property
+    def _at(self) -> Callable[[float], Self]:
+        return cache(lambda share: replace(self, share_of_reply=share))
+
+    def rows_at(self, share_of_reply: float | None) -> "Rows":
+        return self.rows if share_of_reply is None else self._at(share_of_reply).rows
+
     @cached_property
     def rows(self) -> "Rows":
-        return self.answers.rows(self.contexts.table())
+        return self.answers.rows(self.contexts.table(), self.share_of_reply)

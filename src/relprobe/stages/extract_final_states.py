@@ -29,7 +29,7 @@ class FinalStates(ModelStage):
         return cls(
             question=question,
             network=ModelSpec.from_config(grid, question.model),
-            wording=Wording.from_config(grid, question),
+            wording=Wording.without_reply(grid, question),
             texts=Texts.from_config(grid, question.dataset),
         )
 

@@ -41,7 +41,7 @@ class Jacobians(ModelStage):
             samples=samples,
             reach=reach,
             network=ModelSpec.from_config(grid, question.model),
-            wording=Wording.from_config(grid, question),
+            wording=Wording.without_reply(grid, question),
             contexts=Contexts.from_config(grid, question.dataset),
         )
 

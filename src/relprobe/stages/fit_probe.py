@@ -84,7 +84,7 @@ class ProbeCell(CellStage):
         if isinstance(settings, JacobianMethod):
             reach = settings.jacobian_layers(layer, grid.shape(question.model).depth)
             jacobians = Jacobians.from_config(grid, question, settings.samples, reach)
-        stored = StoredRows.from_config(grid, question)
+        stored = StoredRows.read_by(grid, question, settings)
         activations = None
         if layer is not None:
             activations = StoredActivations.read_by(grid, question, settings)
@@ -132,7 +132,9 @@ class ProbeCell(CellStage):
         if not hasattr(probes.kind(self.settings.kind), "fit_together"):
             return None
         # Answers that come from the labels leave some rows out, so their features differ.
-        source = self.stored.answers.parts[0].wording.paraphrase.source
+        paraphrase = self.stored.answers.parts[0].wording.paraphrase
+        # So do replies, and each question leaves out other rows.
+        source = self.question if paraphrase.generate else paraphrase.source
         return self.activations, self.layer, self.settings.kind, source, self.device
 
     def run(self) -> None:

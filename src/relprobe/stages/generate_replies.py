@@ -77,10 +77,12 @@ class Generations(Shard):
         import polars as pl
 
         from relprobe.analysis.replying import generate
+        from relprobe.data.context import contexts_of
         from relprobe.labelling.chunks import Chunks
 
         table = self.texts.table()
         prompter = self.wording.prompter(self.network, table)
+        rows = self.shard_rows(table)
         model = self.network.model
         chunks = Chunks(self.prepare_folder() / f".chunks-{self.part}", self.digest)
 
@@ -88,7 +90,8 @@ class Generations(Shard):
             return chunks.read(chunks.cached(f"batch-{batch[0]}", batch, write))
 
         with chunks.held(Path(self.target)), located(self.wording.config_key):
-            replies = generate(model, prompter, self.shard_rows(table), self.title, resume)
+            ids = rows["id"].to_list()
+            replies = generate(model, prompter, ids, contexts_of(rows), self.title, resume)
             self.write(replies, prompter.describe(), model)
 
     def write(self, replies: "pl.DataFrame", asked: Record, model: "LanguageModel") -> None:

@@ -45,7 +45,7 @@ class Verdicts(StudyStage):
         verdicts = []
         curve_points = []
         for question, evidence_stage in zip(results.questions, self.evidence, strict=True):
-            rows = results.rows(question)
+            rows = results.rows_of(results.best(question))
             evidence = evidence_stage.read()
             llm_scores = results.read(question.path(paths.LLM))
             verdict = verdict_row(

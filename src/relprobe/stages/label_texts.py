@@ -8,6 +8,7 @@ from typing import Self
 from relprobe.config import Dataset
 from relprobe.data.locate import locate
 from relprobe.errors import InputError, located, look_up
+from relprobe.labelling.replies import READS_REPLY, check_agreement
 from relprobe.plan.checkpoints import check_weights
 from relprobe.plan.grid import Grid
 from relprobe.stages import Cost, Stage
@@ -56,6 +57,11 @@ class LabelPart(Stage):
                     raise InputError(f"give targets of the form {paths.CELL}.")
                 cells.append(cell)
             probes = [probe_cell(grid, cell) for cell in cells]
+            for probe in probes:
+                if grid.share_of_reply(probe.settings) is not None:
+                    raise InputError(f"{probe.target}: {READS_REPLY}")
+                if entry.agreement:
+                    check_agreement(grid.paraphrase(probe.question))
         return cls(
             name=name,
             part=part,

@@ -127,10 +127,10 @@ class Transfer(StudyStage):
         source_rows = probe.stored.rows
         converged = stamps.read_json(probe.target).get("converged", True)
         for question in questions:
-            target_rows = results.rows(question)
             activations = self.activations[question, probe.method]
             if question.model != probe.question.model or not activations:
                 continue
+            target_rows = results.rows_of(probe.cell._replace(question=question))
             if not share_labels(source_rows, target_rows):
                 continue
             features = read_features(activations, tuple(target_rows.test.ids.tolist()))

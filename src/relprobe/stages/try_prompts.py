@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from relprobe.config import Method, Representation
-from relprobe.errors import InputError
+from relprobe.errors import InputError, located
 from relprobe.plan import costs
 from relprobe.plan.grid import Grid
 from relprobe.plan.timings import ALL_LAYERS_FACTOR
@@ -179,6 +179,8 @@ class Preflight(ModelStage):
         from relprobe.data.context import contexts_of
         from relprobe.lm.answers import answers
         from relprobe.lm.reach import refuse_unreachable
+        from relprobe.lm.reply_prompt import ReplyPrompter
+        from relprobe.analysis.reply_trial import try_replies
 
         question = wording.question
         model = self.network.model
@@ -189,6 +191,12 @@ class Preflight(ModelStage):
 
         prompter = wording.prompter(self.network, table)
         sample = wording_trial.sample_of(table)
+        if isinstance(prompter, ReplyPrompter):
+            with located(wording.config_key):
+                trial = try_replies(model, prompter, sample, table)
+            estimates["bytes"] += self._bytes_along_replies(len(table) * prompter.generation.samples)
+            return trial | estimates
+
         contexts = contexts_of(sample)
         trial = wording_trial.try_wording(model, prompter, sample)
         ask = partial(answers, model, prompter)
@@ -222,6 +230,13 @@ class Preflight(ModelStage):
             interventions = sum(entry.cell_count for entry in methods if entry.is_intervention)
             seconds += seconds_per_pass * PASSES_PER_INTERVENTION * interventions
         return trial | estimates | {"seconds": seconds}
+
+    def _bytes_along_replies(self, n_replies: int) -> int:
+        from relprobe.data.replies import SHARES_OF_REPLY
+
+        model = self.network.model
+        vectors = n_replies * len(SHARES_OF_REPLY) * len(paths.layers_along_replies(model.depth))
+        return _BYTES_PER_FLOAT * vectors * model.width
 
     def _time_full_batches(
         self, work: Callable[[list[str]], object], dataset: str, table: "pl.DataFrame"

@@ -13,11 +13,12 @@ from relprobe.stages.compare import Comparisons
 from relprobe.stages.gather_metrics import Metrics
 from relprobe.stages.judge import Verdicts
 from relprobe.stages.project_states import Projections
+from relprobe.stages.settle_answers import Settlings
 from relprobe.stages.transfer_probes import Transfer
 from relprobe.storage import paths, stamps
 from relprobe.storage.partials import atomically
 
-_Source = SelectedCells | ControlCells | Verdicts | Transfer | Comparisons | Projections
+_Source = SelectedCells | ControlCells | Verdicts | Transfer | Comparisons | Projections | Settlings
 _SOURCES: dict[contents.Source, type[_Source]] = {
     "cells": SelectedCells,
     "controls": ControlCells,
@@ -25,12 +26,14 @@ _SOURCES: dict[contents.Source, type[_Source]] = {
     "transfer": Transfer,
     "comparisons": Comparisons,
     "projections": Projections,
+    "settling": Settlings,
 }
 
 
 def _kinds_of(grid: Grid, study: str) -> set[str]:
     """The kinds of the methods of which a study has cells."""
-    return {grid.methods[cell.method].kind for cell in grid.selection(study).cells}
+    kinds = {grid.methods[cell.method].kind for cell in grid.selection(study).cells}
+    return kinds | {contents.REPLIES} if grid.questions_with_replies(study) else kinds
 
 
 class ReportStage(StudyStage):
@@ -63,6 +66,8 @@ class ReportStage(StudyStage):
         if exhibit.is_numbered and not exhibit.applies_to(_kinds_of(grid, study)):
             kinds = " or ".join(f"`{kind}`" for kind in exhibit.kinds)
             raise InputError(f"`{name}` needs a method of kind {kinds}, and `{study}` has none.")
+        if contents.REPLIES in exhibit.kinds and not grid.questions_with_replies(study):
+            raise InputError(f"`{name}` needs a paraphrase with `generate`, and `{study}` has none.")
         return cls.sources_of(grid, study, exhibit.reads)
 
     @staticmethod
@@ -138,12 +143,13 @@ class Page(ReportStage):
 
     @classmethod
     def from_config(cls, grid: Grid, study: str) -> Self:
+        names: list[contents.Source] = ["cells", "controls", "verdicts", "transfer", "comparisons"]
+        if grid.questions_with_replies(study):
+            names.append("settling")
         return cls(
             study=study,
             outline=StudyInputs.from_config(grid, study),
-            reads=cls.sources_of(
-                grid, study, ["cells", "controls", "verdicts", "transfer", "comparisons"]
-            ),
+            reads=cls.sources_of(grid, study, names),
             figures=FigureFiles.of_study(grid, study),
             tables=TableFiles.of_study(grid, study),
             command=grid.command,

@@ -18,6 +18,8 @@ REPRESENTATIONS = "results/representations/{model}/{dataset}/{name}/part-{part}.
 IN_PROMPT = f"results/representations/{Q}/{{name}}/part-{{part}}.parquet"
 ADOPTION = "results/adopted/{result}.json"
 ANSWERS = f"results/answers/{Q}/part-{{part}}.parquet"
+GENERATIONS = f"results/generations/{Q}/part-{{part}}.parquet"
+ALONG_REPLIES = f"results/along-replies/{Q}/part-{{part}}.parquet"
 JACOBIANS = f"results/jacobians/{Q}/samples-{{samples}}-{{reach}}.npz"
 FINALS = f"results/finals/{Q}/finals.parquet"
 HEAD = f"results/finals/{Q}/head.npz"
@@ -34,6 +36,7 @@ LLM_METRICS = "results/studies/{study}/llm.parquet"
 CONTROL_METRICS = "results/studies/{study}/controls.parquet"
 VERDICTS = "results/studies/{study}/verdicts.csv"
 EVIDENCE = f"results/studies/{{study}}/evidence/{Q}.npz"
+SETTLING = f"results/studies/{{study}}/settling/{Q}.json"
 LEARNING = "results/studies/{study}/learning.parquet"
 SUMMARY = "results/studies/{study}/summary.txt"
 TRANSFER = "results/studies/{study}/transfer.parquet"
@@ -86,6 +89,11 @@ def named_layers(name: str, depth: int) -> list[int]:
     if name == "paper":
         return _paper_layers(depth)
     return list(range(depth + 1)) if name == "all" else [middle_layer(depth)]
+
+
+def layers_along_replies(depth: int) -> list[int]:
+    """The few layers that are read at every point along every reply."""
+    return _paper_layers(depth)
 
 
 def log_of(target: str) -> str:

@@ -71,13 +71,14 @@ def verdict_row(
     evidence: dict[str, Array],
     questions: int = 1,
 ) -> dict[str, Any]:
-    """A row of verdicts.csv, and its curve `by_layer`.
+    """A row of verdicts.csv, its curve `by_layer`, and its `free_controls`.
 
     `best` is the judged probe's cell with the lowest validation KL, and `evidence` comes from
     `cross_fit`.
     """
     from relprobe.analysis.verdicts.curves import layer_curve
     from relprobe.analysis.verdicts.findings import findings
+    from relprobe.analysis.verdicts.free_controls import free_controls
 
     tested = rows.all[rows.places(evidence["ids"])]
     return (
@@ -86,4 +87,5 @@ def verdict_row(
         | {"method": best.method, "layer": best.layer, "cell": best.target}
         | {"target": best.question.path(paths.EVIDENCE, study=study)}
         | {"by_layer": layer_curve(tested, evidence)}
+        | {"free_controls": free_controls(tested, evidence)}
     )

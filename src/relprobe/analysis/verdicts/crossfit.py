@@ -12,6 +12,7 @@ import numpy as np
 from relprobe.analysis.fit_cell import Layer
 from relprobe.analysis.verdicts import UNANSWERED_MASS
 from relprobe.analysis.verdicts.fold import Fold
+from relprobe.analysis.verdicts.free_controls import free_evidence
 from relprobe.analysis.verdicts.likeliest import is_one_sided
 from relprobe.analysis.verdicts.stacking import stacking_gain
 from relprobe.analysis.verdicts.stray import stray_ids
@@ -38,7 +39,7 @@ The columns of `*_by_layer` are the `tried_layers`, and those of `kl_learning` t
 """
 
 
-def _fold_splits(rows: Rows, folds: int | None, seed: int) -> list[Rows]:
+def fold_splits(rows: Rows, folds: int | None, seed: int) -> list[Rows]:
     """The rows under each fold's split into a training and a test part."""
     if folds is None:
         folds = 1 if len(set(rows.test.groups)) >= LARGE_TEST_PART else FOLDS
@@ -67,7 +68,7 @@ def cross_fit(
     if rows.judged_mass < UNANSWERED_MASS:
         return _without_fits()
     left_out = stray_ids(rows.all)
-    splits = _fold_splits(rows.without(left_out), folds, seed)
+    splits = fold_splits(rows.without(left_out), folds, seed)
     one_sided = is_one_sided(rows.all)
     all_folds = [Fold(split, settings, seed, one_sided) for split in splits]
 
@@ -86,6 +87,7 @@ def cross_fit(
 
     tested = rows.all[rows.places(joined["ids"])]
     evidence = _losses(joined, tested, _stacking_folds(splits, tested))
+    evidence |= free_evidence(splits, joined, tested, _stacking_folds(splits, tested), seed)
     explained = metrics.explained(evidence["kl_probe"], evidence["kl_constant"])
     return evidence | {
         "explained": np.array(metrics.value(explained, len(tested))),

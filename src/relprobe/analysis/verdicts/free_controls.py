@@ -7,7 +7,6 @@ import numpy as np
 
 from relprobe.analysis.fit_cell import training_of
 from relprobe.analysis.predictions import predictions
-from relprobe.analysis.verdicts.likeliest import log_of
 from relprobe.analysis.verdicts.stacking import stacking_gain
 from relprobe.arrays import Array, log_softmax
 from relprobe.data.replies import FREE
@@ -25,6 +24,7 @@ PREDICTORS = {
     "lexical": "n-grams",
 }
 """The name that each predictor is shown by."""
+_SMALLEST_PROBABILITY = 1e-12
 _KLRP = klrp.Settings(kind="klrp")
 
 
@@ -39,7 +39,7 @@ def _predict(rows: Rows, name: str, seed: int) -> Array:
         fit = klrp.fit(training_of(rows, features, seed), _KLRP)
         return predictions(_KLRP.kind, fit.weights, features(rows.test.ids))
     # It is a distribution over the answers already, and needs only a scale and a bias.
-    logits = log_of(values.astype(np.float64))
+    logits = np.log(np.maximum(values.astype(np.float64), _SMALLEST_PROBABILITY))
     (scale,), bias = calibrate(logits[None, rows.places(rows.train.ids)], rows.train.probs)
     return np.asarray(log_softmax(scale * logits[rows.places(rows.test.ids)] + bias))
 
@@ -69,11 +69,13 @@ def free_evidence(
 
 
 def free_controls(tested: AnsweredRows, evidence: dict[str, Array]) -> list[dict[str, Any]]:
-    """A record for the probe and for each control, with 95% intervals.
+    """A record for the probe and for each control, with 95% intervals, if there are replies.
 
     `auroc_lead` is the probe's AUROC minus the control's. `gain` is the share of the KL that the
     probe explains on top of the control.
     """
+    if "predicted_probe" not in evidence:
+        return []
     n_uncommon = len(tested) - np.bincount(tested.likeliest).max()
     kl_constant = evidence["kl_constant"]
 

@@ -88,7 +88,7 @@ def simplex(results: Results) -> list[Figure]:
     def draw(case: Cell | Question, stack: Sequence[Axes]) -> dict[str, Style]:
         (panel,) = stack
         question = case.question if isinstance(case, Cell) else case
-        rows = results.rows(question)
+        rows = results.rows_of(Cell(question, results.probe, None))
         answers = [answer[:_MAX_ANSWER_CHARS] for answer in results.answer_words(question)]
         if isinstance(case, Cell):
             probs = np.exp(results.predictions(case))

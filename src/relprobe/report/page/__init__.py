@@ -23,7 +23,10 @@ _LINKED_FIGURES = ("kl-explained-by-layer", "models-by-depth")
 
 def render(results: Results, command: str = "snakemake -j4 --") -> str:
     """The page's HTML. `command`, followed by a target, is shown as the way to rebuild it."""
-    names = contents.of_study(results.models, results.kinds.values())
+    kinds = set(results.kinds.values())
+    if results.questions_with_replies:
+        kinds.add(contents.REPLIES)
+    names = contents.of_study(results.models, kinds)
     tables = [name for name in names.tables if name not in _LINKED_TABLES]
     figures = [name for name in names.figures if name not in _LINKED_FIGURES]
     rows = overview.rows(results)
@@ -51,7 +54,7 @@ def render(results: Results, command: str = "snakemake -j4 --") -> str:
         verdict_counts=Counter(row.verdict["verdict"] for row in rows),
         confidence=standing.confidence_text(results),
         one_sided_share=ONE_SIDED_SHARE,
-        in_prompt=probe_provenance["reads"]["in"] == "prompt",
+        within=probe_provenance["reads"]["in"],
         asked_by_model={question.model: results.asked(question) for question in results.questions},
         methods={name: describe_method(results, name) for name in results.methods},
         warnings=[*reversals(results), *cautions(results)],

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from relprobe.analysis.verdicts.findings import MIN_STRONG_EXPLAINED, THRESHOLDS
-from relprobe.report import standing
+from relprobe.report import replies, standing
 from relprobe.report.comparisons import VERDICT_LAYER
 from relprobe.report.formats import Table, shown
 from relprobe.report.page import charts
@@ -66,6 +66,7 @@ class Evidence(NamedTuple):
     disagreements: Table
     scores: Scores | None
     """`None` if the model's answers leave a probe nothing to find."""
+    replies: replies.ShownReplies | None
 
 
 def _rule(name: str, verdict: Record) -> str:
@@ -111,8 +112,8 @@ def _layer_chart(verdict: Record, depth: int) -> charts.Chart:
 
 def _disagreements(results: Results, question: Question) -> Table:
     """The test rows on which the probe's KL from the model is largest."""
-    rows = results.rows(question)
     best_cell = results.best(question)
+    rows = results.rows_of(best_cell)
     log_probs = results.predictions(best_cell)
     kl = metrics.kl_rows(rows.test.probs, log_probs)
     worst = np.argsort(-kl, kind="stable")[:_DISAGREEMENT_ROWS]
@@ -177,4 +178,5 @@ def evidence(results: Results, question: Question) -> Evidence:
         controls=_controls(results, question),
         disagreements=_disagreements(results, question),
         scores=scores,
+        replies=replies.shown(results, question),
     )
