@@ -82,7 +82,7 @@ def _why_not_exportable(probe: Probe) -> str | None:
         return f"it reads the site `{reads.site}`, and the exported code reads the residual stream"
     if set(probe.weights) - set(DETECTOR_ARRAYS) != {"weight", "bias"}:
         return f"`{probe.kind}` is more than a weight and a bias on a representation"
-    if reads.span or reads.within == "prompt" or reads.pool not in _POOLING_CODE:
+    if reads.span or reads.within != "context" or reads.pool not in _POOLING_CODE:
         return "it reads a span or a prompt, or has a pool that the exported code cannot build"
     if model.get("weights_seed") is not None:
         return "its model has random weights"

@@ -9,14 +9,15 @@ from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
 from relprobe import probes
-from relprobe.config import Method
+from relprobe.config import Method, Paraphrase
 from relprobe.plan.catalogue import intervention_schemas
 
 PAPER_MODELS = ("llama-3.1-8b", "gemma-2-2b")
 
 _PROBE_KINDS = tuple(probes.kinds())
-_PER_HEAD = "per_head"
-Source = Literal["cells", "controls", "verdicts", "transfer", "comparisons", "projections"]
+Source = Literal[
+    "cells", "controls", "verdicts", "transfer", "comparisons", "projections", "settling"
+]
 
 
 class Exhibit(NamedTuple):
@@ -34,8 +35,8 @@ class Exhibit(NamedTuple):
     """The columns of a table that appear only in its CSV."""
     is_numbered: bool = False
     """Whether it is one of the paper's tables and figures, which a study gets only on request."""
-    needs_positive: bool = False
-    """Whether a study gets it only if one of its paraphrases has a `positive`."""
+    needs: str | None = None
+    """One of `traits_of` that a study must have too."""
 
     def make(self, results: Any) -> Any:
         module_name, _, function_name = self.maker.rpartition(".")
@@ -43,9 +44,10 @@ class Exhibit(NamedTuple):
         function = getattr(module, function_name)
         return function(results, *self.arguments)
 
-    def applies_to(self, kinds: Collection[str]) -> bool:
-        """Whether a study with methods of these kinds gets the exhibit."""
-        return not self.kinds or any(kind in kinds for kind in self.kinds)
+    def applies_to(self, traits: Collection[str]) -> bool:
+        """Whether a study with these traits gets the exhibit."""
+        has_kind = not self.kinds or any(kind in traits for kind in self.kinds)
+        return has_kind and (self.needs is None or self.needs in traits)
 
 
 class ExhibitNames(NamedTuple):
@@ -99,7 +101,19 @@ TABLES = {
         "Recall at the thresholds for 1% and 5% false positives, and the rates that they reach",
         "recall.table",
         reads=("transfer", "verdicts"),
-        needs_positive=True,
+        needs="positive",
+    ),
+    "free-controls": Exhibit(
+        "Each verdict's probe beside what the model reveals without one, on the verdict's folds",
+        "replies.free_controls",
+        needs="generate",
+        reads=("verdicts",),
+    ),
+    "settling": Exhibit(
+        "KL explained of each reply's outcome, before the reply and at points along it",
+        "replies.settling",
+        needs="generate",
+        reads=("verdicts", "settling"),
     ),
     **_intervention_exhibits("tables.intervention"),
     "claims": Exhibit(
@@ -153,20 +167,26 @@ FIGURES = {
     "layer-by-head": Exhibit(
         "KL explained by each attention head on the test rows",
         "figures.heads.layer_by_head",
-        kinds=(_PER_HEAD,),
+        needs="per_head",
         reads=("cells",),
     ),
     "recall": Exhibit(
         "Recall and false positives on each data set, by the rate that the threshold is set for",
         "figures.recall.recall",
         reads=("transfer", "verdicts"),
-        needs_positive=True,
+        needs="positive",
     ),
     "ranks": Exhibit(
         "Maps to the final representation, by rank",
         "figures.interventions.ranks",
         kinds=("ridge",),
         reads=("cells",),
+    ),
+    "settling": Exhibit(
+        "When the answer is settled: KL explained before the reply and at points along it",
+        "figures.settling.settling",
+        needs="generate",
+        reads=("verdicts", "settling"),
     ),
     **_intervention_exhibits("figures.interventions.intervention"),
     "published": Exhibit(
@@ -219,29 +239,32 @@ FIGURES |= {
 }
 
 
-def kinds_of(methods: Iterable[Method]) -> set[str]:
-    """The kinds of these methods, by which exhibits are chosen. `per_head` counts as one more."""
-    kinds = set()
+def traits_of(methods: Iterable[Method], paraphrases: Iterable[Paraphrase]) -> list[str]:
+    """What decides a study's exhibits: the kinds of its methods, and some keys that it sets."""
+    traits = set()
     for method in methods:
-        kinds.add(method.kind)
+        traits.add(method.kind)
         if method.per_head:
-            kinds.add(_PER_HEAD)
-    return kinds
+            traits.add("per_head")
+    for paraphrase in paraphrases:
+        if paraphrase.positive is not None:
+            traits.add("positive")
+        if paraphrase.generate:
+            traits.add("generate")
+    return sorted(traits)
 
 
 def of_study(
-    models: Collection[str], kinds: Collection[str], numbered: bool = False, detects: bool = False
+    models: Collection[str], traits: Collection[str], numbered: bool = False
 ) -> ExhibitNames:
-    """The tables and figures of a study with these models and these kinds of methods."""
+    """The tables and figures of a study with these models and these traits."""
     has_paper_model = any(model in PAPER_MODELS for model in models)
 
     def names_among(exhibits: dict[str, Exhibit]) -> list[str]:
         names = [
             name
             for name, exhibit in exhibits.items()
-            if exhibit.applies_to(kinds)
-            and (numbered or not exhibit.is_numbered)
-            and (detects or not exhibit.needs_positive)
+            if exhibit.applies_to(traits) and (numbered or not exhibit.is_numbered)
         ]
         if not has_paper_model:
             names.remove("published")

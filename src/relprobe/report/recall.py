@@ -88,7 +88,7 @@ def table(results: Results) -> pl.DataFrame:
 
 def summary_lines(results: Results) -> list[str]:
     """For each question, the recall of the verdict's probe as lines of the study's summary."""
-    if not results.detects:
+    if "positive" not in results.traits:
         return []
     rows = table(results).filter(method=results.probe)
     lines = []

@@ -6,7 +6,7 @@ import polars as pl
 
 from relprobe.data.answer_keys import unused_labels_warning
 from relprobe.errors import listing
-from relprobe.report import recall, standing
+from relprobe.report import recall, replies, standing
 from relprobe.report.census import describe
 from relprobe.report.palette import SHARES
 from relprobe.report.results import (
@@ -138,6 +138,7 @@ def summary(results: Results) -> str:
     lines += [f"  {line}" for line in _overview(results)]
     lines.append("")
     lines += [f"  {line}".rstrip() for line in recall.summary_lines(results)]
+    lines += replies.summary_lines(results)
 
     reversed_probes = reversals(results)
     lines += [f"  Transfer: {sentence}" for sentence in reversed_probes[:_MAX_REVERSALS]]

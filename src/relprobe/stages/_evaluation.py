@@ -55,6 +55,8 @@ class Evaluation(Spec):
             for cell in dict.fromkeys(cells)
             if isinstance(cell, ProbeCell) and cell.question == source and not cell.settings.is_null
         ]
+        # A probe that reads replies has a row for each reply, and not for each context.
+        probes = [probe for probe in probes if probe.stored.share_of_reply is None]
         with located(f"studies.{study}.evaluate"):
             activations = {
                 probe.method: StoredActivations.read_by(grid, question, probe.settings)
@@ -102,7 +104,7 @@ class Evaluation(Spec):
             )
         if not len(rows.all):
             raise InputError("no row has a label, and `from: labels` has nothing else to score by.")
-        return rows.split_as(table.with_columns(split=pl.lit("test"), validation=False))
+        return rows.split_as(rows.whole_table.with_columns(split=pl.lit("test"), validation=False))
 
     def applied(self) -> Iterator[Applied]:
         from relprobe.analysis.predictions import predictions

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Self
 
 from relprobe.config import Method
 from relprobe.plan.grid import Grid
+from relprobe.report.contents import traits_of
 from relprobe.stages import BatchKey, Cost, Spec, Stage
 from relprobe.stages.extract_answers import StoredRows
 from relprobe.stages.fit_probe import CellStage, ProbeCell, probe_cell
@@ -40,8 +41,11 @@ class StudyInputs(Spec):
     texts: Sequence[Texts]
     stored: Sequence[StoredRows]
     scores: Sequence[ModelScores]
+    traits: Sequence[str]
     evaluated: Sequence[str] = ()
     """The data sets of `evaluate`."""
+    shares_of_reply: dict[str, float] | None = None
+    """The share of a reply that is read, for each method that reads one."""
 
     @classmethod
     def from_config(cls, grid: Grid, study: str) -> Self:
@@ -49,6 +53,11 @@ class StudyInputs(Spec):
         questions, cells, controls = grid.selection(study)
         method_names = dict.fromkeys([*entry.methods, *(cell.method for cell in cells)])
         datasets = [*entry.pairs, *entry.evaluate]
+        shares_of_reply = {
+            name: share
+            for name in dict.fromkeys(cell.method for cell in (*cells, *controls))
+            if (share := grid.share_of_reply(grid.methods[name])) is not None
+        }
         return cls(
             name=study,
             questions=questions,
@@ -56,12 +65,16 @@ class StudyInputs(Spec):
             controls=controls,
             probe=entry.probe,
             show_texts=entry.show_texts,
+            traits=traits_of(
+                [grid.methods[cell.method] for cell in cells], map(grid.paraphrase, questions)
+            ),
             methods={name: grid.methods[name] for name in method_names},
             credits={dataset: grid.dataset(dataset).credit for dataset in datasets},
             texts=[Texts.from_config(grid, dataset) for dataset in datasets],
             stored=[StoredRows.from_config(grid, question) for question in questions],
             scores=[ModelScores.from_config(grid, question) for question in questions],
             evaluated=tuple(entry.evaluate),
+            shares_of_reply=shares_of_reply or None,
         )
 
     @property
@@ -117,6 +130,7 @@ class StudyStage(Stage):
 
         outline = self.outline
         stored = outline.stored_by_question()
+        shares = outline.shares_of_reply or {}
         return Results(
             name=self.study,
             questions=list(outline.questions),
@@ -127,12 +141,14 @@ class StudyStage(Stage):
             credits=outline.credits,
             seed=outline.seed,
             rows=lambda question: stored[question].rows,
+            rows_of=lambda cell: stored[cell.question].rows_at(shares.get(cell.method)),
+            outcomes=lambda question: stored[question].answers.outcomes,
             asked=lambda question: self._shareable_provenance(stored[question]),
             show_texts=outline.show_texts,
             readable={path: stage.digest for stage in self.sources for path in stage.paths},
             digest=self.digest,
             evaluated=outline.evaluated,
-            detects=any(rows.answers.positive is not None for rows in outline.stored),
+            traits=outline.traits,
         )
 
     def provenance(self) -> Record:

@@ -144,10 +144,10 @@ class Transfer(StudyStage):
         weights = probe.read_weights()
         converged = probe.read_convergence()
         for question in questions:
-            target_rows = results.rows(question)
             activations = self.activations[question, probe.method]
             if question.model != probe.question.model or not activations:
                 continue
+            target_rows = results.rows_of(probe.cell._replace(question=question))
             if not share_labels(probe.stored.rows, target_rows):
                 continue
             features = read_features(activations, tuple(target_rows.test.ids.tolist()))
