@@ -76,6 +76,7 @@ methods:
   klrp: {kind: klrp}
   klrp-mean: {extends: klrp, reads: mean}
   klrp-in-prompt: {extends: klrp, reads: context-in-prompt}
+  least-squares: {kind: least-squares}
   random: {kind: random}
   klrp-adam: {kind: adam, learning_rate: 1e-4, epochs: 100, batch_size: 32}
   random-adam: {extends: klrp-adam, permute: true}

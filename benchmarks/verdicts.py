@@ -147,7 +147,7 @@ def held_out_predictions(data, n_rows, seed):
         fit = klrp.fit(training_of(rows, features[sample].__getitem__, seed), KLRP)
     is_held_out = ~np.isin(data.population.groups, rows.train.groups)
     log_probs = klrp.predict(fit.weights, features[is_held_out])
-    return data.population[is_held_out], log_probs, rows.log_constant
+    return data.population[is_held_out], log_probs, rows.constant
 
 
 def cell_trials(held_out, log_probs, log_constant, n_test, seed):

@@ -214,7 +214,7 @@ def test_a_beta_at_its_cap_is_flagged_and_calibration_mends_a_wrong_scale(plante
     assert not lre.fit(planted, lre.Settings(kind="lre")).notes["beta_at_cap"]
     weak = replace(planted, extra=planted.extra | {"jacobian": planted.extra["jacobian"] / 10})
     assert lre.fit(weak, lre.Settings(kind="lre")).notes["beta_at_cap"]
-    flat = replace(planted, probs=softmax(0.3 * np.log(planted.probs) + [0.5, 0, 0], axis=1))
+    flat = replace(planted, values=softmax(0.3 * np.log(planted.probs) + [0.5, 0, 0], axis=1))
     plain, calibrated = (
         kl(lre, lre.fit(flat, lre.Settings(kind="lre", calibrated=calibrated)).weights, flat)
         for calibrated in (False, True)

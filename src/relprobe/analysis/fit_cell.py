@@ -13,7 +13,8 @@ from relprobe.data.rows import Rows
 from relprobe.errors import InputError
 from relprobe.probes import Features
 from relprobe.scoring.detection import Detector, detection_scores, log_odds, negatives_among
-from relprobe.scoring.scores import AnsweredRows, probe_scores
+from relprobe.scoring.scores import AnsweredRows
+from relprobe.scoring.targets import DISTRIBUTION
 
 
 class Layer:
@@ -47,8 +48,8 @@ class FittedCell(NamedTuple):
     values: dict[str, Any]
     """The metrics, and the method's notes."""
     weights: probes.Weights
-    test_log_probs: Array
-    agreement: float = 0
+    test_predictions: Array
+    agreement: float | None = None
     """The share of test rows on which the probe gives the model's likeliest answer."""
 
 
@@ -70,7 +71,7 @@ def training_of(
         inputs = rows.texts(train)
     return probes.Training(
         inputs,
-        train.probs,
+        train.values,
         train.labels,
         rows.n_fit,
         seed,
@@ -78,6 +79,7 @@ def training_of(
         extra or {},
         memory=memory,
         n_test=len(rows.test),
+        target=rows.target,
         n_heads=features.n_heads if isinstance(features, Layer) else None,
     )
 
@@ -92,13 +94,13 @@ def score_fit(
 
     test_inputs = inputs_of(test)
 
-    def scores_of(log_probs: Array) -> dict[str, Any]:
-        return probe_scores(test, log_probs, rows.log_constant, settings.has_kl, rows.ratings)
+    def scores_of(predicted: Array) -> dict[str, Any]:
+        return rows.target.scores(test, predicted, rows.constant, settings.has_kl, rows.ratings)
 
-    log_probs = predictions(settings.kind, fit.weights, test_inputs)
-    if np.isnan(log_probs).any():
+    predicted = predictions(settings.kind, fit.weights, test_inputs)
+    if np.isnan(predicted).any():
         raise InputError("The fit diverged. Check the method's settings.")
-    values = scores_of(log_probs) | {"n_train": len(rows.train), "n_test": len(test)} | fit.notes
+    values = scores_of(predicted) | {"n_train": len(rows.train), "n_test": len(test)} | fit.notes
     if fit.by_rank:
         values["by_rank"] = [
             {"rank": rank} | scores_of(with_exact_ties(truncated, test_inputs))
@@ -109,7 +111,9 @@ def score_fit(
             head_fit.notes | scores_of(predictions(settings.kind, head_fit.weights, test_inputs))
             for head_fit in fit.by_head
         ]
-    agreement = float((log_probs.argmax(axis=1) == test.likeliest).mean())
+    agreement = None
+    if rows.target is DISTRIBUTION:
+        agreement = float((predicted.argmax(axis=1) == test.likeliest).mean())
     weights = fit.weights
     if rows.positive is not None:
         negatives = negatives_among(rows.for_thresholds, rows.positive, rows.all)
@@ -119,9 +123,9 @@ def score_fit(
                 predictions(settings.kind, weights, inputs_of(negatives)), rows.positive
             )
         detector = Detector(rows.positive, scores)
-        values |= detection_scores(detector, test, log_probs, rows.all)
+        values |= detection_scores(detector, test, predicted, rows.all)
         weights = weights | detector.arrays()
-    return FittedCell(values, weights, log_probs, agreement)
+    return FittedCell(values, weights, predicted, agreement)
 
 
 def fit_cell(

@@ -5,15 +5,19 @@ import numpy as np
 from relprobe import probes
 from relprobe.analysis.per_head import AttentionHead
 from relprobe.arrays import Array
+from relprobe.scoring.targets import PREDICTS_NUMBERS
 
 _ROUNDING_ERROR = 2e-6  # This is float32's rounding error for logits of about 10.
 
 
 def predictions(kind: str, weights: probes.Weights, features: Array) -> Array:
-    """The log-probabilities, rows × answers. Every score is computed from these."""
+    """The log-probabilities, rows × answers, or the numbers. Every score is computed from these."""
     if head := AttentionHead.read_by(weights):
         features = head.columns(features)
-    return with_exact_ties(probes.kind(kind).predict(weights, features), features)
+    predicted = probes.kind(kind).predict(weights, features)
+    if PREDICTS_NUMBERS in weights:  # Numbers can have any unit, so no spread is too small.
+        return predicted[_first_equal_rows(features)]
+    return with_exact_ties(predicted, features)
 
 
 def with_exact_ties(log_probs: Array, features: Array) -> Array:

@@ -11,7 +11,6 @@ from relprobe import probes
 from relprobe.analysis.fit_cell import Layer, training_of
 from relprobe.analysis.predictions import predictions
 from relprobe.analysis.verdicts.crossfit import fold_splits
-from relprobe.arrays import Array
 from relprobe.config import Method
 from relprobe.config.queries import REPLY_FIELD
 from relprobe.data.context import FIELD
@@ -69,7 +68,7 @@ def _point(
         fold.try_features(lambda ids: texts.gather(rows.places(ids)).to_numpy())
 
     kl_constant = np.concatenate(
-        [metrics.kl_rows(split.test.probs, split.log_constant) for split in splits]
+        [metrics.kl_rows(split.test.probs, split.constant) for split in splits]
     )
     statistics = {
         name: metrics.explained(np.concatenate([fold.kl for fold in all_folds]), kl_constant)

@@ -9,10 +9,11 @@ from relprobe.arrays import Array
 from relprobe.config.values import fold
 from relprobe.data.rows import Rows
 from relprobe.scoring.detection import CURVE_RATES, Detector, detection_scores, scores_at
-from relprobe.scoring.scores import probe_scores
 
 
 def share_labels(source: Rows, target: Rows) -> bool:
+    if source.target.name != target.target.name:
+        return False
     return set(map(fold, source.labels)) == set(map(fold, target.labels))
 
 
@@ -34,12 +35,10 @@ class Unseen:
         target = self._target
         test = self._test
         if len(target.train):
-            log_constant = target.log_constant
+            constant = target.constant
         else:
-            log_constant = self._source.log_constant[self._in_target_order]
-        scores: dict[str, Any] = probe_scores(
-            test, self._predicted, log_constant, has_kl, target.ratings
-        )
+            constant = self._source.constant[self._in_target_order]
+        scores = target.target.scores(test, self._predicted, constant, has_kl, target.ratings)
         if detector:
             scores |= detection_scores(self._reordered(detector), test, self._predicted, target.all)
         return scores | {"n_test": len(test), "n_seen": len(target.test) - len(test)}

@@ -1,5 +1,6 @@
 """Converting a call's arguments to what the workflow would have planned from a config."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from relprobe.lm import hub
 from relprobe.lm.load import Checkpoint
 from relprobe.lm.wrapped import Wrapped
 from relprobe.plan.checkpoints import checkpoint_of
+from relprobe.plan.grid import FOR_NUMBERS
 from relprobe.plan.sources import Origin, folder_content
 
 Source = Checkpoint | Wrapped
@@ -93,3 +95,24 @@ def wording_of(keys: dict[str, Any]) -> dict[str, Any]:
     elif not isinstance(answers, str | None):
         wording["answers"] = coerce.listed("answers", answers)
     return wording
+
+
+def numbers_of(numbers: Any) -> dict[str, Any]:
+    """The columns by name, from a mapping, a data frame, a matrix or a single column."""
+    if hasattr(numbers, "columns"):
+        return {str(name): numbers[name] for name in numbers.columns}
+    if isinstance(numbers, Mapping):
+        return {str(name): column for name, column in numbers.items()}
+    rows = coerce.listed("numbers", coerce.plain(numbers))
+    if not any(isinstance(row, list) for row in rows):
+        return {"number": rows}
+    if not all(isinstance(row, list) and len(row) == len(rows[0]) for row in rows):
+        raise InputError("Every row of `numbers` must have the same number of columns.")
+    columns = zip(*rows, strict=True)
+    return {f"number_{index}": list(column) for index, column in enumerate(columns)}
+
+
+def probe_for(numbers: Any, methods: Any) -> tuple[str, Any]:
+    """The probe that the verdict judges, and the `methods` argument with its default filled in."""
+    judged = "klrp" if numbers is None else FOR_NUMBERS
+    return judged, ((judged, "random") if methods is None else methods)

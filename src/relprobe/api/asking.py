@@ -101,8 +101,8 @@ def try_all(
             warnings.warn(warning, stacklevel=3)
         for name, paraphrase in paraphrases.items():
             with located(name):
-                if paraphrase.source == "labels":
-                    raise InputError("`from: labels` has no wording to try.")
+                if paraphrase.source != "model":
+                    raise InputError(f"`from: {paraphrase.source}` has no wording to try.")
                 prompter = wording_trial.prompter_for(loaded.tokens, paraphrase, table, "labels")
             example_texts = [example.context for example in prompter.paraphrase.examples]
             without_examples = table.filter(~pl.col("text").is_in(example_texts))

@@ -15,11 +15,16 @@ from relprobe.errors import InputError
 from relprobe.labelling.saved_probe import Probe
 from relprobe.report.formats import Table, as_markdown, markdown_text, shown
 from relprobe.scoring.detection import DETECTOR_ARRAYS
+from relprobe.scoring.targets import PREDICTS_NUMBERS
 from relprobe.storage import paths, stamps, store
 from relprobe.storage.partials import atomically, remove_abandoned
 from relprobe.storage.privacy import shareable
 
 _POOLING_CODE = {"last": "[-1]", "mean": ".mean(0)", "max": ".amax(0)"}
+_OUTPUT_CODE = {
+    "answers": {"predict": "probabilities", "link": ".softmax(0)"},
+    "numbers": {"predict": "numbers", "link": ""},
+}
 _SCRIPT = """\
 {imports}import torch
 from safetensors.torch import load_file
@@ -36,10 +41,10 @@ def logits({parameters}):{reading}
     features = seen.pop().float(){selection}{pool}
     return probe["weight"] @ features + probe["bias"]
 
-def probabilities({parameters}):
-    return dict(zip({labels!r}, logits({arguments}).softmax(0).tolist()))
+def {predict}({parameters}):
+    return dict(zip({labels!r}, logits({arguments}){link}.tolist()))
 {flagging}
-print(probabilities({example}))
+print({predict}({example}))
 """
 _READING_CODE = """{filling}
     text = text.replace("\\r\\n", "\\n").replace("\\r", "\\n"){strip}
@@ -50,7 +55,7 @@ _INPUT_HOOK = "register_forward_pre_hook(lambda _, given: seen.append(given[0][0
 _OUTPUT_HOOK = (
     "register_forward_hook(lambda _, __, h: seen.append((h[0] if type(h) is tuple else h)[0]))"
 )
-_CARD_SCORES = ("kl_explained", "f1_llm", "f1_gt", "auroc_llm", "n_train", "n_test")
+_CARD_SCORES = ("kl_explained", "f1_llm", "f1_gt", "auroc_llm", "r2", "mae", "n_train", "n_test")
 
 
 def export(cell: str | Path, destination: Folder, folder: Folder = ".") -> None:
@@ -80,7 +85,7 @@ def _why_not_exportable(probe: Probe) -> str | None:
     model = probe.provenance["model"]
     if reads.site != "stream":
         return f"it reads the site `{reads.site}`, and the exported code reads the residual stream"
-    if set(probe.weights) - set(DETECTOR_ARRAYS) != {"weight", "bias"}:
+    if set(probe.weights) - {*DETECTOR_ARRAYS, PREDICTS_NUMBERS} != {"weight", "bias"}:
         return f"`{probe.kind}` is more than a weight and a bias on a representation"
     if reads.span or reads.within != "context" or reads.pool not in _POOLING_CODE:
         return "it reads a span or a prompt, or has a pool that the exported code cannot build"
@@ -155,6 +160,7 @@ def _script(probe: Probe, destination: Path) -> str:
         pool=_POOLING_CODE[probe.reads.pool],
         labels=probe.labels,
         flagging=flagging,
+        **_OUTPUT_CODE[probe.target.name],
         **parts,
     )
 
@@ -255,18 +261,16 @@ def _card(probe: Probe, verdicts: list[str], script: str) -> str:
     precision_note = ""
     is_stored_quantised = "stored_format" in probe.provenance["model"]
     if facts["precision"] not in ("float32", "bfloat16") and not is_stored_quantised:
-        precision_note = (
-            " They leave the model unquantised, so the probabilities will differ a little."
-        )
+        precision_note = " They leave the model unquantised, so the results will differ a little."
     target = "what the model would answer to the prompt below"
     if probe.is_of_labels:
-        target = "the text's label"
+        target = "the text's numbers" if PREDICTS_NUMBERS in probe.weights else "the text's label"
     thresholds = thresholds_section(probe, probe.detector) if probe.detector else ""
     return (
         "# A linear probe\n\nIt predicts, from a model's representation of a text alone, "
         f"{target}.\n\n{as_markdown(table)}\n{thresholds}## Verdict\n\n"
         + "\n\n".join(verdicts)
-        + "\n\n## Applying it\n\n`weight` is answers × width and applies to raw features, as does "
+        + "\n\n## Applying it\n\n`weight` is labels × width and applies to raw features, as does "
         "`bias`. These lines read the layer through a hook, because the last of transformers' "
         "`hidden_states` is taken after the final norm and would give other answers."
         f"{precision_note}\n\n```python\n{script}```\n"

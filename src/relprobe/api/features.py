@@ -9,12 +9,12 @@ import numpy as np
 import polars as pl
 
 from relprobe.api.analysis import QUESTION, STUDY, Analysis, LayerVectors, Plan
-from relprobe.api.arguments import census_warnings, rows_of, wording_of
+from relprobe.api.arguments import census_warnings, numbers_of, probe_for, rows_of, wording_of
 from relprobe.api.result import Result
 from relprobe.arrays import Array
 from relprobe.config import Config, Dataset, Method, Paraphrase, load_config, validated
 from relprobe.data import coerce
-from relprobe.data.answer_keys import answers_from_labels, check_labels_have_answers
+from relprobe.data.answer_keys import answers_from_data, check_labels_have_answers
 from relprobe.data.rows import Rows
 from relprobe.data.split import split
 from relprobe.data.texts import ReadRows, texts_from
@@ -31,30 +31,37 @@ def probe_features(
     *,
     labels: Any = None,
     probs: Any = None,
+    numbers: Any = None,
     answers: Any = None,
     ordered: bool = False,
     texts: Any = None,
     groups: Any = None,
-    methods: Sequence[str] | Mapping[str, Mapping[str, Any]] = ("klrp", "random"),
+    methods: Sequence[str] | Mapping[str, Mapping[str, Any]] | None = None,
     per_head: bool = False,
     folds: int | None = None,
     seed: int = 0,
     strip: bool = True,
 ) -> Result:
-    """Can a linear probe on these vectors predict the `probs` or, without those, the `labels`?
+    """Can a linear probe on these vectors predict the `probs`, the `numbers` or else the `labels`?
 
     `features` maps each layer's number to an array or a tensor of rows × width or, with `per_head`,
     of rows × heads × a head's width. `answers` names the columns of `probs`.
     """
     vectors = _vectors_of(features, per_head)
     n_rows = len(next(iter(vectors.by_layer.values())))
+    if probs is not None and numbers is not None:
+        raise InputError("Give `probs` or `numbers`, not both.")
+    columns = {} if numbers is None else numbers_of(numbers)
     _check_lengths(n_rows, labels=labels, texts=texts, groups=groups)
+    for column in columns.values():
+        _check_lengths(n_rows, numbers=column)
+    judged, methods = probe_for(numbers, methods)
     config = _config(methods, folds, seed)
-    plan = _plan(config, list(vectors.by_layer), per_head, has_texts=texts is not None)
+    plan = _plan(config, judged, list(vectors.by_layer), per_head, has_texts=texts is not None)
 
     # Without texts, equal vectors stay on one side of every split, as equal texts would.
     row_keys = _row_digests(vectors) if texts is None else texts
-    input_rows = rows_of(row_keys, labels, groups, None, strip)
+    input_rows = rows_of(row_keys, labels, groups, columns, strip)
     without_limits = Dataset.model_validate({"files": ["features"]})
     table, census = texts_from(ReadRows(input_rows), without_limits)
     table = split(table, plan.seed)
@@ -64,10 +71,18 @@ def probe_features(
     wording = wording_of({"answers": answers, "ordered": ordered})
     if probs is not None:
         rows = _rows_with_probs(table, _probs_of(probs, n_rows), wording)
+    elif numbers is not None:
+        rows = _rows_from_data(table, wording | {"from": "numbers", "columns": list(columns)})
     elif labels is not None:
-        rows = _rows_with_labels(table, wording)
+        rows = _rows_from_data(table, wording | {"from": "labels"})
     else:
-        raise InputError("Give the probes something to predict: `labels` or `probs`.")
+        raise InputError("Give the probes something to predict: `labels`, `probs` or `numbers`.")
+
+    for name, method in plan.methods.items():
+        if rows.target.name not in method.predicts:
+            raise InputError(f"`{name}` does not predict {rows.target.name}.")
+    if columns and (n_left_out := len(table) - len(rows.all)):
+        warnings.warn(f"{n_left_out:,} rows lack a number, and are left out.", stacklevel=2)
 
     if len(table) < n_rows:
         kept = table["id"].to_numpy()
@@ -137,9 +152,9 @@ def _config(methods: Any, folds: int | None, seed: int) -> Config:
     return load_config((), coerce.plain(additions), catalogue.check_methods)
 
 
-def _plan(config: Config, layers: list[int], per_head: bool, has_texts: bool) -> Plan:
+def _plan(config: Config, judged: str, layers: list[int], per_head: bool, has_texts: bool) -> Plan:
     study = config.studies[STUDY]
-    controls = ["klrp", "random", "constant"]
+    controls = [judged, "random", "constant"]
     if has_texts:
         controls.append("lexical")
     methods = {
@@ -178,10 +193,10 @@ def _method(name: str, config: Config, per_head: bool, has_texts: bool) -> Metho
     return method
 
 
-def _rows_with_labels(table: pl.DataFrame, wording: dict[str, Any]) -> Rows:
-    """The rows, with their labels as the targets."""
-    paraphrase = validated(Paraphrase, wording | {"from": "labels"})
-    answered = answers_from_labels(paraphrase, table, table, "labels")
+def _rows_from_data(table: pl.DataFrame, wording: dict[str, Any]) -> Rows:
+    """The rows, with their labels or their numbers as the targets."""
+    paraphrase = validated(Paraphrase, wording)
+    answered = answers_from_data(paraphrase, table, table, "labels")
     return Rows.as_asked(table, answered, paraphrase)
 
 

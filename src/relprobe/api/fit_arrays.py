@@ -47,7 +47,7 @@ def fit_probe(
     probs = probs / probs.sum(axis=1, keepdims=True)
     training = probes.Training(
         features=features[validation_last],
-        probs=probs[validation_last],
+        values=probs[validation_last],
         labels=np.full(n_rows, -1),
         n_fit=int((~is_validation).sum()),
         seed=seed,

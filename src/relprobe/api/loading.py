@@ -6,6 +6,7 @@ import polars as pl
 from relprobe.api.stored import Folder, built, built_parts
 from relprobe.arrays import Array
 from relprobe.errors import InputError
+from relprobe.scoring.targets import prefix_in
 from relprobe.storage import paths, store
 from relprobe.storage.layout import Layout
 
@@ -40,10 +41,14 @@ def load_activations(
 def load_answers(
     model: str, dataset: str, query: str, paraphrase: str, folder: Folder = "."
 ) -> tuple[list[str], Array]:
-    """The labels, and the model's probability for each, in the order of the contexts."""
+    """The labels, and the model's probability for each, in the order of the contexts.
+
+    With `from: numbers`, they are the columns and their numbers.
+    """
     question = paths.Question(model, dataset, query, paraphrase)
     first_part = question.path(paths.ANSWERS, part=0)
     parts = built_parts(folder, first_part, question.path(paths.TEXTS))
-    labels = store.read_provenance(parts[0])["labels"]
+    provenance = store.read_provenance(parts[0])
+    labels = provenance["labels"]
     answers = pl.concat(map(store.read_table, parts))
-    return labels, np.column_stack([answers[f"p_{label}"] for label in labels])
+    return labels, np.column_stack([answers[prefix_in(provenance) + label] for label in labels])

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from relprobe.api.analysis import QUESTION, STUDY
-from relprobe.api.arguments import rows_of, source_of, wording_of
+from relprobe.api.arguments import numbers_of, probe_for, rows_of, source_of, wording_of
 from relprobe.api.result import Result
 from relprobe.api.session import Session
 from relprobe.config import load_config
@@ -28,10 +28,11 @@ def probe(
     cue: str | None = None,
     answers: Any = None,
     labels: Any = None,
+    numbers: Any = None,
     groups: Any = None,
     fields: Mapping[str, Any] | None = None,
     layers: Any = "all",
-    methods: Sequence[str] | Mapping[str, Mapping[str, Any]] = ("klrp", "random"),
+    methods: Sequence[str] | Mapping[str, Mapping[str, Any]] | None = None,
     reads: str | Mapping[str, Any] = "last",
     per_head: bool = False,
     folds: int | None = None,
@@ -42,11 +43,17 @@ def probe(
     """Can a linear probe on the texts alone predict what the model answers to this query?
 
     `model` is a name, a folder, a pair `(network, tokenizer)`, or what `wrap` gives. Any other key
-    of a paraphrase may be given too, such as `template`, `shots` or `scoring`.
+    of a paraphrase may be given too, such as `template`, `shots` or `scoring`. With `numbers`, the
+    probe predicts those, and the model is not asked.
     """
+    if numbers is not None:
+        columns = numbers_of(numbers)
+        fields = {**(fields or {}), **columns}
+        paraphrase = {"from": "numbers", "columns": list(columns)} | paraphrase
+    judged, methods = probe_for(numbers, methods)
     table = rows_of(texts, labels, groups, fields, strip)
     wording = wording_of({"prompt": prompt, "cue": cue, "answers": answers} | paraphrase)
-    study_keys = {"layers": layers, "folds": folds}
+    study_keys = {"layers": layers, "folds": folds, "probe": judged}
     config = _config(table, strip, wording, study_keys, methods, reads, per_head)
     config = coerce.plain(config | {"seed": seed})
     # The config is checked with a placeholder for the model, to report mistakes before loading it.
@@ -91,7 +98,9 @@ def _config(
     else:
         representation = _CUSTOM_REPRESENTATION
         representations = {representation: dict(reads)}
-    study_methods = _methods_reading(representation, methods, representations, per_head)
+    study_methods = _methods_reading(
+        representation, methods, study_keys["probe"], representations, per_head
+    )
     study = {
         "models": [QUESTION.model],
         "pairs": {QUESTION.dataset: [QUESTION.query]},
@@ -104,7 +113,7 @@ def _config(
         "queries": {QUESTION.query: {QUESTION.paraphrase: wording}},
         "representations": representations,
         "methods": study_methods.definitions,
-        "studies": {STUDY: study | study_keys},
+        "studies": {STUDY: study_keys | study},
     }
 
 
@@ -125,7 +134,7 @@ def _dataset_entry(table: pl.DataFrame, strip: bool) -> dict[str, Any]:
 
 
 def _methods_reading(
-    representation: str, methods: Any, representations: dict[str, Any], per_head: bool
+    representation: str, methods: Any, judged: str, representations: dict[str, Any], per_head: bool
 ) -> _Methods:
     """The study's methods, from the `methods` argument.
 
@@ -135,7 +144,7 @@ def _methods_reading(
     definitions = dict(methods) if isinstance(methods, Mapping) else {}
     names = [methods] if isinstance(methods, str) else list(methods)
     if representation == "last" and not per_head:
-        return _Methods(definitions, names, "klrp")
+        return _Methods(definitions, names, judged)
 
     additions = coerce.plain({"methods": definitions, "representations": representations})
     known = Grid(load_config((), additions, check_methods)).methods
@@ -150,7 +159,7 @@ def _methods_reading(
             definitions[variant]["per_head"] = True
         return variant
 
-    judged = define_variant("klrp")
+    judged = define_variant(judged)
     if per_head:
         define_variant("random")  # The verdict's permutation baseline chooses a head too.
     selected = [define_variant(method) for method in names]

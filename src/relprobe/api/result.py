@@ -153,7 +153,7 @@ class Result:
         return (
             f"<p><b>{self.verdict.verdict}</b>, at layer {self.verdict.layer}. "
             f"{escape(self.verdict.sentence)}</p><p>{' · '.join(findings)}</p>"
-            '<img alt="KL explained and F1 by layer" width="900" '
+            '<img alt="The scores by layer and by training rows" width="900" '
             f'src="data:image/png;base64,{picture}">'
         )
 

@@ -14,7 +14,7 @@ from relprobe.api.arguments import Source, census_warnings
 from relprobe.api.vector_memory import remembered_vectors
 from relprobe.arrays import Array
 from relprobe.config import Intervention, Method, Representation, load_config
-from relprobe.data.answer_keys import answers_from_labels, check_labels_have_answers
+from relprobe.data.answer_keys import answers_from_data, check_labels_have_answers
 from relprobe.data.context import contexts_of
 from relprobe.data.rows import Rows
 from relprobe.data.split import split
@@ -130,8 +130,8 @@ class Session:
         return prompter_for(self._model.tokens, self._paraphrase, self._table, "labels")
 
     def _answers(self) -> Answered:
-        if self._paraphrase.source == "labels":
-            return answers_from_labels(self._paraphrase, self._table, self._table, "labels")
+        if self._paraphrase.source != "model":
+            return answers_from_data(self._paraphrase, self._table, self._table, "labels")
         return steps.answers_from_model(self._model, self._prompter, self._table, "answers")
 
     def _fit_with_model(self, cell: Cell, features: Layer) -> FittedCell:
@@ -146,7 +146,7 @@ class Session:
         values = steps.intervene(
             method, self._model, self._prompter, self.rows, layer, features, probe, self._seed
         )
-        return FittedCell(values, weights={}, test_log_probs=np.empty(0))
+        return FittedCell(values, weights={}, test_predictions=np.empty(0))
 
     def _extra(self, method: Method, layer: int) -> Weights:
         """The final representations or the Jacobians, whichever the method needs."""

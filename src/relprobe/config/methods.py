@@ -13,6 +13,8 @@ class Method(Entry):
 
     needs: ClassVar[tuple[Need, ...]] = ("activations",)
     """The method's inputs. Without `activations`, it reads the texts and has no layer."""
+    predicts: ClassVar[tuple[str, ...]] = ("answers",)
+    """The names of the targets that it can be fitted to: `answers`, `numbers` or both."""
     has_kl: ClassVar[bool] = True
     """Whether it predicts a distribution, and not just the likeliest answer."""
     uses_gpu: ClassVar[bool] = False

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, TypeAdapter, field_validator, model
 
 from relprobe.config.generation import Generation, grade_parts
 from relprobe.config.placeholders import fields_in
-from relprobe.config.values import Entry, Text, Whole, fold
+from relprobe.config.values import Distinct, Entry, OneOrMore, Text, Whole, fold
 from relprobe.errors import InputError
 
 MAX_ANSWERS = 2_000
@@ -48,7 +48,7 @@ class Turn(Entry):
 
 
 class Paraphrase(Entry):
-    """One wording of a query. It has a `prompt`, `messages`, a `template`, or `from: labels`.
+    """One wording of a query. It has a `prompt`, `messages`, a `template`, or a `from`.
 
     In its texts and answers, `{name}` is replaced by a field of the data set, and `{name[0]}` or
     `{name.key[0]}` by an item inside one.
@@ -97,14 +97,16 @@ class Paraphrase(Entry):
     grade: Text | dict[Text, Text] | None = None
     """How a reply is judged. `contains`, `exact` and `number` compare it with the row's label, and
     give the answers `right` and `wrong`. `{pattern: REGEX}` gives `match` and `no_match`."""
-    source: Literal["model", "labels"] = Field(default="model", alias="from")
-    """Where the probe's targets come from. With `labels`, they are the data set's labels, and the
-    model is not asked."""
+    source: Literal["model", "labels", "numbers"] = Field(default="model", alias="from")
+    """Where the probe's targets come from. With `labels`, they are the data set's labels, and with
+    `numbers` the values of its `columns`. The model is then not asked."""
+    columns: Annotated[list[Text], OneOrMore, Distinct] = []  # noqa: RUF012
+    """With `from: numbers`, the fields of the data set that hold the numbers to predict."""
 
     @model_validator(mode="before")
     @classmethod
     def _default_answers_to_labels(cls, value: object) -> object:
-        if isinstance(value, dict) and value.get("from") == "labels":
+        if isinstance(value, dict) and value.get("from") in ("labels", "numbers"):
             return {"answers": None} | value
         return value
 
@@ -126,7 +128,9 @@ class Paraphrase(Entry):
         if not self.generate:
             return self
         if self.source != "model":
-            raise ValueError(f"`from: {self.source}` does not ask the model, so it cannot `generate`")
+            raise ValueError(
+                f"`from: {self.source}` does not ask the model, so it cannot `generate`"
+            )
         if bool(self.grade) == bool(self.cue):
             raise ValueError("with `generate`, give either a `grade`, or a `cue` and `answers`")
         if self.cue and self.shots:
@@ -139,11 +143,15 @@ class Paraphrase(Entry):
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
         forms = [form for form in (self.prompt, self.messages, self.template) if form is not None]
-        if self.source == "labels":
+        if bool(self.columns) != (self.source == "numbers"):
+            raise ValueError("`from: numbers` and `columns` go together: give both")
+        if self.columns and (self.answers or self.ordered or self.positive is not None):
+            raise ValueError("`from: numbers` has no `answers`, `ordered` or `positive`")
+        if self.source != "model":
             if any(forms) or self.cue or self.chat_template or self.examples or self.shots:
                 raise ValueError(
-                    "`from: labels` does not ask the model, so it cannot have a prompt, messages, "
-                    "template, cue or examples"
+                    f"`from: {self.source}` does not ask the model, so it cannot have a prompt, "
+                    "messages, template, cue or examples"
                 )
             return self
         if self.normalise and self.scoring != "sequence":
@@ -226,6 +234,11 @@ class Paraphrase(Entry):
             unused.append("space")
         defaults = {key: type(self).model_fields[key].default for key in unused}
         return self.model_copy(update=defaults | {"answers": None})
+
+    @property
+    def target(self) -> Literal["answers", "numbers"]:
+        """The name of what its probes predict."""
+        return "numbers" if self.source == "numbers" else "answers"
 
     @property
     def starts_with_context(self) -> bool:

@@ -143,7 +143,8 @@ class Study(Entry):
     """The paraphrases to ask of particular queries, such as `{truth: [yes-no]}`. Any other query is
     asked in all of its paraphrases."""
     methods: Names = ["klrp", "random"]  # noqa: RUF012 - Pydantic copies defaults
-    """The methods to run. Each runs on the paraphrases and data sets that support it."""
+    """The methods to run. Each runs on the paraphrases and data sets that support it. If all
+    questions are about numbers, the default has `least-squares` in place of `klrp`."""
     layers: Layers = "all"
     """The layers to probe: `all`, `middle`, a list of numbers, or `paper` for the five relative
     depths at which the paper runs LRE."""
@@ -156,7 +157,8 @@ class Study(Entry):
     followed by `/method`. A `*` matches any name. Cells that a verdict depends on are still
     built."""
     probe: Name = "klrp"
-    """The method that the verdicts evaluate. Its controls read the same representation."""
+    """The method that the verdicts evaluate. Its controls read the same representation. If all
+    questions are about numbers and `methods` lacks `klrp`, the default is `least-squares`."""
     folds: Annotated[Count, Field(le=_MAX_FOLDS)] | None = None
     """The number of cross-validation folds for the verdicts, so that every row is tested. With 1,
     only the test set is used. The default is 5, or 1 if the split is predefined or the test set has

@@ -10,6 +10,7 @@ import polars as pl
 
 from relprobe.config import MAX_ANSWERS, Paraphrase
 from relprobe.config.values import fold
+from relprobe.data.numbers import answers_from_numbers, refuse_continuous
 from relprobe.data.spellings import refuse_lists
 from relprobe.errors import InputError, listing
 from relprobe.scoring.scores import Answered, Scored
@@ -112,6 +113,8 @@ def answers_for(paraphrase: Paraphrase, contexts: pl.DataFrame, dataset: str) ->
         return paraphrase.answers or {}  # A grade's answers are not the labels.
     classes = _classes(contexts)
     refuse_lists(set(classes).difference(paraphrase.answers or ()), dataset)
+    if not paraphrase.answers:
+        refuse_continuous(contexts["label"], dataset)
     answers = paraphrase.answers or {label: label for label in classes}
     warning = unused_labels_warning(contexts, list(answers), dataset)
     needs_labels = paraphrase.source == "labels" or paraphrase.shots
@@ -131,6 +134,15 @@ def answers_for(paraphrase: Paraphrase, contexts: pl.DataFrame, dataset: str) ->
             f"{MAX_ROWS_TIMES_ANSWERS:,} that a fit holds in memory: set a `limit` on `{dataset}`."
         )
     return answers
+
+
+def answers_from_data(
+    paraphrase: Paraphrase, contexts: pl.DataFrame, rows: pl.DataFrame, dataset: str
+) -> Answered:
+    """The targets of `rows`, a part of the contexts, for a paraphrase that asks no model."""
+    if paraphrase.source == "numbers":
+        return answers_from_numbers(paraphrase.columns, contexts, rows)
+    return answers_from_labels(paraphrase, contexts, rows, dataset)
 
 
 def answers_from_labels(

@@ -14,20 +14,21 @@ from relprobe.data.answer_keys import true_answers
 from relprobe.data.context import contexts_of
 from relprobe.data.split import with_threshold_rows
 from relprobe.errors import InputError, listing
-from relprobe.scoring.metrics import log_mean
 from relprobe.scoring.scores import Answered, AnsweredRows, Scored
+from relprobe.scoring.targets import DISTRIBUTION, Numbers, Target
 
 
 class _Answers(NamedTuple):
     """The arguments of `Rows` other than the table. They cover the rows without an answer too."""
 
     labels: list[str]
-    probs: Array
+    values: Array
     mass: Array
     examples: Collection[str]
     ordered: bool
     token_mass: Array | None
     positive: str | None
+    target: Target
 
 
 def _as_numbers(labels: list[str]) -> Array | None:
@@ -45,6 +46,12 @@ def _without_testing(table: pl.DataFrame, examples: Collection[str]) -> pl.DataF
     return table.with_columns(split=split)
 
 
+def _target_of(paraphrase: Paraphrase, values: Array) -> Target:
+    if paraphrase.target == DISTRIBUTION.name:
+        return DISTRIBUTION
+    return Numbers(paraphrase.columns, values[Numbers.has_value(values)].std(axis=0))
+
+
 class Rows:
     """The contexts of a question, with the model's answers.
 
@@ -58,24 +65,28 @@ class Rows:
         self,
         table: pl.DataFrame,
         labels: list[str],
-        probs: Array,
+        values: Array,
         mass: Array,
         examples: Collection[str] = (),
         ordered: bool = False,
         token_mass: Array | None = None,
         positive: str | None = None,
+        target: Target = DISTRIBUTION,
     ) -> None:
-        self._answers = _Answers(labels, probs, mass, examples, ordered, token_mass, positive)
+        self._answers = _Answers(
+            labels, values, mass, examples, ordered, token_mass, positive, target
+        )
+        self.target = target
         self.whole_table = table
         self.labels = labels
         self.positive = None if positive is None else positive_index(positive, labels)
         if positive is not None and "split" in table:
             table = with_threshold_rows(table)
 
-        is_answered = np.asarray(probs.any(axis=1))
+        is_answered = target.has_value(values)
         self.token_mass = None if token_mass is None else token_mass[is_answered]
         table = table.filter(is_answered)
-        probs = probs[is_answered].astype(np.float64)
+        values = values[is_answered].astype(np.float64)
         mass = mass[is_answered]
         if examples and "split" in table:
             table = _without_testing(table, examples)
@@ -84,12 +95,16 @@ class Rows:
         self.ratings = _as_numbers(labels) if ordered else None
         if ordered and self.ratings is None:
             self.ratings = np.arange(len(labels), dtype=np.float64)
+        # Numbers have no answers to match the labels with, so the labels are simply numbered.
+        classes = labels if target is DISTRIBUTION else table["label"].drop_nulls().unique().sort()
+        label_indexes = true_answers(table, classes)
         self.all = AnsweredRows(
             ids=table["id"].to_numpy(),
-            probs=probs / probs.sum(axis=1, keepdims=True),
+            values=target.normalised(values),
             label_mass=mass,
-            labels=true_answers(table, labels).to_numpy(),
+            labels=label_indexes.to_numpy(),
             groups=table["group"].to_numpy(),
+            target=target,
         )
 
     @classmethod
@@ -114,6 +129,7 @@ class Rows:
             paraphrase.ordered,
             token_mass,
             paraphrase.positive,
+            _target_of(paraphrase, scored.probs),
         )
         if "split" in table:
             rows._check_no_part_is_empty()
@@ -128,7 +144,7 @@ class Rows:
         for part, size in sizes.items():
             if not size:
                 raise InputError(
-                    f"No {part} row is left: each lacks a label, or is a worked example."
+                    f"No {part} row is left: each lacks its target, or is a worked example."
                 )
 
     def split_as(self, table: pl.DataFrame) -> "Rows":
@@ -138,17 +154,17 @@ class Rows:
     def without(self, ids: list[int]) -> "Rows":
         """A copy in which the rows with these ids have no answer. The split stays the same."""
         is_kept = ~np.isin(self.whole_table["id"].to_numpy(), ids)
-        probs = self._answers.probs * is_kept[:, None]
-        return Rows(self.whole_table, *self._answers._replace(probs=probs))
+        values = np.where(is_kept[:, None], self._answers.values, self.target.missing)
+        return Rows(self.whole_table, *self._answers._replace(values=values))
 
     def with_answers(self, ids: Array, scored: Scored) -> "Rows":
         """A copy in which the rows with these ids have the answers in `scored`."""
-        probs = self._answers.probs.copy()
+        probs = self._answers.values.copy()
         mass = self._answers.mass.copy()
         positions = np.searchsorted(self.whole_table["id"].to_numpy(), ids)
         probs[positions] = scored.probs
         mass[positions] = scored.mass
-        return Rows(self.whole_table, *self._answers._replace(probs=probs, mass=mass))
+        return Rows(self.whole_table, *self._answers._replace(values=probs, mass=mass))
 
     @cached_property
     def test(self) -> AnsweredRows:
@@ -177,9 +193,9 @@ class Rows:
         return len(self.train) - int(self.table["validation"].sum())
 
     @cached_property
-    def log_constant(self) -> Array:
-        """The log of the mean answer distribution on the training part."""
-        return log_mean(self.train.probs)
+    def constant(self) -> Array:
+        """The baseline's prediction, from the mean of the training part."""
+        return self.target.constant(self.train.values)
 
     def places(self, ids: Array) -> Array:
         """The positions in `table` of the rows with these ids."""

@@ -110,7 +110,7 @@ def run(trial: "Trial", settings: Settings) -> dict[str, Any]:
         )
         weights = klrp.fit(training, klrp.Settings(kind="klrp")).weights
         predicted = klrp.predict(weights, erase(test_vectors))
-        return probe_statistics(rows.test, predicted, rows.log_constant)["kl_explained"]
+        return probe_statistics(rows.test, predicted, rows.constant)["kl_explained"]
 
     effects: dict[str, metrics.Statistic] = {}
     for suffix, erase in full_erasers.items():

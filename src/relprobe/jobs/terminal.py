@@ -16,6 +16,8 @@ _HEADLINE_METRICS = (
     "f1_llm",
     "kl",
     "kl_explained",
+    "r2",
+    "mae",
     "css",
     "label_mass",
     "flip_rate",

@@ -12,9 +12,10 @@ import polars as pl
 from relprobe.arrays import Array
 from relprobe.labelling.promise import margins
 from relprobe.labelling.replies import model_answers
-from relprobe.labelling.saved_probe import Probe, log_probs_of
+from relprobe.labelling.saved_probe import Probe, predictions_of
 from relprobe.labelling.source import Source
 from relprobe.scoring.detection import log_odds
+from relprobe.scoring.targets import DISTRIBUTION
 from relprobe.storage import stamps
 
 if TYPE_CHECKING:
@@ -238,16 +239,18 @@ class Labeller:
         usable_contexts = [contexts[row] for row in np.flatnonzero(is_usable)]
         answered_by = np.array([None if reason else "probe" for reason in reasons])
         probes = [self.probes[index] for index in indexes]
-        predictions = log_probs_of(probes, model, usable_contexts)
+        by_probe = predictions_of(probes, model, usable_contexts)
         columns_by_probe = {}
-        for index, usable_log_probs in zip(indexes, predictions, strict=True):
-            log_probs = np.full((len(contexts), usable_log_probs.shape[1]), np.nan)
-            log_probs[is_usable] = usable_log_probs
-            margin_column = pl.Series(f"margin:{index}", margins(log_probs))
-            answer_columns = self._answer_columns(index, np.exp(log_probs), answered_by)
-            columns_by_probe[index] = [*answer_columns, margin_column]
+        for index, on_usable_rows in zip(indexes, by_probe, strict=True):
+            predicted = np.full((len(contexts), on_usable_rows.shape[1]), np.nan)
+            predicted[is_usable] = on_usable_rows
+            target = self.probes[index].target
+            values = target.as_values(predicted)
+            columns_by_probe[index] = self._answer_columns(index, values, answered_by)
+            if target is DISTRIBUTION:
+                columns_by_probe[index].append(pl.Series(f"margin:{index}", margins(predicted)))
             if detector := self.probes[index].detector:
-                scores = log_odds(log_probs, detector.positive)
+                scores = log_odds(predicted, detector.positive)
                 columns_by_probe[index].append(pl.Series(f"score:{index}", scores))
         return columns_by_probe
 

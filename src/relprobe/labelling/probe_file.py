@@ -6,6 +6,7 @@ from pathlib import Path
 
 from relprobe.errors import InputError
 from relprobe.labelling.saved_probe import Probe
+from relprobe.scoring.targets import target_of
 from relprobe.storage import paths, stamps, store
 
 
@@ -16,7 +17,7 @@ def read_probe(path: Path, folder: Path) -> Probe:
         weights, provenance = store.read_arrays(path)
     if "test_ids" not in weights:
         raise InputError(f"{path} is not a cell. Name one such as .../klrp/layer-15.json.")
-    del weights["test_ids"], weights["test_log_probs"]
+    del weights["test_ids"], weights[target_of(weights).predictions_key]
     cell = paths.Cell.of(str(path))
     scores_path = path.with_suffix(".json")
     scores = stamps.read_json(scores_path) if scores_path.is_file() else {}

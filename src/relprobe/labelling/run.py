@@ -26,6 +26,7 @@ from relprobe.labelling.saved_probe import Probe
 from relprobe.labelling.source import Source
 from relprobe.labelling.summary import SHOWN_SCORES, describe, refusal
 from relprobe.progress import progress
+from relprobe.scoring.targets import DISTRIBUTION
 from relprobe.storage import receipts, stamps
 from relprobe.storage.privacy import shareable
 
@@ -292,13 +293,14 @@ class LabellingRun:
                 flag_counts[name] += table.select(flag.is_raised.sum()).item()
             for name in self.names:
                 source_counts[name].update(table[f"{name}_by"])
-                answer_counts[name].update(table[f"{name}_answer"])
+                answer_counts[name].update(table.get_column(f"{name}_answer", default=[]))
         for index, (name, probe) in enumerate(zip(self.names, self.probes, strict=True)):
+            answers = probe.labels if probe.target is DISTRIBUTION else []
             self._query_summaries[name] |= {
                 "probe": source_counts[name]["probe"],
                 "model": source_counts[name]["model"],
                 "unlabelled": source_counts[name][None],
-                "answers": {label: answer_counts[name][label] for label in probe.labels},
+                "answers": {label: answer_counts[name][label] for label in answers},
                 "scores": self._scores(index),
                 "test_agreement": probe.provenance.get("test_agreement"),
                 "unchecked": self._why_unchecked(probe),

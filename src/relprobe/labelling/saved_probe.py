@@ -27,6 +27,7 @@ from relprobe.labelling.trace import Trace
 from relprobe.plan.checkpoints import checkpoint_of
 from relprobe.plan.sources import Origin
 from relprobe.scoring.detection import Detector
+from relprobe.scoring.targets import DISTRIBUTION, Target, target_of
 from relprobe.storage import paths, stamps
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ class Probe:
     _prompter: "Prompter | None" = field(default=None, init=False, repr=False, compare=False)
 
     def predict(self, features: Any) -> Array:
-        """The answers' probabilities (rows × answers) for representations (rows × width)."""
+        """The answers' probabilities, or the numbers, for representations (rows × width)."""
         if "activations" not in probes.kind(self.kind).Settings.needs:
             raise InputError(f"`{self.kind}` reads texts, not representations: use `apply`.")
         matrix = coerce.matrix("features", features, np.float32)
@@ -70,7 +71,7 @@ class Probe:
             raise InputError(
                 f"`features` has {matrix.shape[1]} columns, and the probe reads {width}."
             )
-        return np.asarray(np.exp(self.log_probs(matrix)))
+        return self.target.as_values(self.predictions(matrix))
 
     def apply(
         self,
@@ -80,6 +81,7 @@ class Probe:
     ) -> pl.DataFrame:
         """A table with each `text`, its likeliest `answer` and each probability `p_{label}`.
 
+        A probe for numbers gives `value_{column}` instead.
         The answer and the probabilities are null for a text that the probe cannot read. The model
         runs only up to the probe's layer. A `model` from `wrap` replaces the probe's own.
         """
@@ -109,9 +111,9 @@ class Probe:
         self, model: "LanguageModel | None", contexts: list[str], usable_rows: list[int]
     ) -> Array:
         """The answers' probabilities (contexts × answers), with NaN outside `usable_rows`."""
-        (log_probs,) = log_probs_of([self], model, [contexts[row] for row in usable_rows])
+        (predicted,) = predictions_of([self], model, [contexts[row] for row in usable_rows])
         probs = np.full((len(contexts), len(self.labels)), np.nan)
-        probs[usable_rows] = np.exp(log_probs)
+        probs[usable_rows] = self.target.as_values(predicted)
         return probs
 
     def trace(self, text: str, model: "Wrapped | None" = None) -> Trace:
@@ -129,20 +131,27 @@ class Probe:
             tokens, vectors = prefix_vectors(
                 loaded, context, self.layer, self.reads.pool, self.reads.site
             )
-        probs = np.exp(self.log_probs(vectors))
+        probs = self.target.as_values(self.predictions(vectors))
         return Trace(self.answers_table(pl.Series("token", tokens), probs))
 
-    def answers_table(self, first_column: pl.Series, probs: Array) -> pl.DataFrame:
-        """A table of `first_column`, `answer` and `p_{label}`. A row of NaN in `probs` is null."""
-        answers = [None if np.isnan(row[0]) else self.labels[row.argmax()] for row in probs]
-        columns = {
-            first_column.name: first_column,
-            "answer": pl.Series(answers, dtype=pl.String),
-            **{f"p_{label}": probs[:, index] for index, label in enumerate(self.labels)},
-        }
+    def answers_table(self, first_column: pl.Series, values: Array) -> pl.DataFrame:
+        """A table of `first_column`, and `answer` and `p_{label}` or else `value_{column}`.
+
+        A row of NaN in `values` is null.
+        """
+        columns: dict[str, Any] = {first_column.name: first_column}
+        if self.target is DISTRIBUTION:
+            answers = [None if np.isnan(row[0]) else self.labels[row.argmax()] for row in values]
+            columns["answer"] = pl.Series(answers, dtype=pl.String)
+        for label, column in zip(self.labels, values.T, strict=True):
+            columns[self.target.prefix + label] = column
         return pl.DataFrame(columns).fill_nan(None)
 
-    def log_probs(self, features: Array) -> Array:
+    @property
+    def target(self) -> Target:
+        return target_of(self.weights)
+
+    def predictions(self, features: Array) -> Array:
         return predictions(self.kind, self.weights, features)
 
     @property
@@ -180,7 +189,7 @@ class Probe:
 
     @property
     def is_of_labels(self) -> bool:
-        """Whether it was fitted on a data set's labels, and not on the model's answers."""
+        """Whether it was fitted on a data set's labels or numbers, and not on answers."""
         is_labels_method = "labels" in probes.kind(self.kind).Settings.needs
         return is_labels_method or not self.provenance["prompt"]
 
@@ -366,36 +375,36 @@ class Probe:
         return checkpoint_of(origin, recorded["precision"], weights_seed=seed, folder=self.folder)
 
 
-def log_probs_of(
+def predictions_of(
     fitted: Sequence[Probe], model: "LanguageModel | None", texts: Sequence[str]
 ) -> list[Array]:
-    """The log-probabilities (texts × answers) of each of some probes that read the same model.
+    """The predictions (texts × columns) of each of some probes that read the same model.
 
     All probes that read the context alone share one forward pass. A probe that reads within its
     prompt has a pass of its own.
     """
     if not texts:
         return [np.empty((0, len(probe.labels))) for probe in fitted]
-    log_probs: dict[int, Array] = {}
+    predicted: dict[int, Array] = {}
     # A pass is keyed by the index of the probe whose prompt it reads, or by None without a prompt.
     passes: dict[int | None, list[int]] = {}
     for index, probe in enumerate(fitted):
         if probe.layer is None:
-            log_probs[index] = probe.log_probs(np.array([str(text) for text in texts], object))
+            predicted[index] = probe.predictions(np.array([str(text) for text in texts], object))
         else:
             prompt_owner = index if probe.reads.within == "prompt" else None
             passes.setdefault(prompt_owner, []).append(index)
     for prompt_owner, indexes in passes.items():
         assert model
         prompter = None if prompt_owner is None else fitted[prompt_owner].prompter(model)
-        results = _log_probs_in_one_pass(
+        results = _predictions_in_one_pass(
             [fitted[index] for index in indexes], model, texts, prompter
         )
-        log_probs.update(zip(indexes, results, strict=True))
-    return [log_probs[index] for index in range(len(fitted))]
+        predicted.update(zip(indexes, results, strict=True))
+    return [predicted[index] for index in range(len(fitted))]
 
 
-def _log_probs_in_one_pass(
+def _predictions_in_one_pass(
     fitted: Sequence[Probe],
     model: "LanguageModel",
     texts: Sequence[str],
@@ -407,12 +416,14 @@ def _log_probs_in_one_pass(
     layers = sorted({probe.layer or 0 for probe in fitted})
     representations = list(dict.fromkeys(probe.reads for probe in fitted))
     widths = [sites.layout(model, probe.reads.site).width_at(probe.layer or 0) for probe in fitted]
-    log_probs = [np.empty((0, len(probe.labels))) for probe in fitted]
+    predicted = [np.empty((0, len(probe.labels))) for probe in fitted]
     with read_together(model, texts, layers, representations, prompter) as vectors:
         for representation, chunks in zip(representations, vectors, strict=True):
             for chunk in chunks:
                 for index, probe in enumerate(fitted):
                     if probe.reads == representation:
                         features = chunk[:, layers.index(probe.layer or 0), : widths[index]]
-                        log_probs[index] = np.vstack([log_probs[index], probe.log_probs(features)])
-    return log_probs
+                        predicted[index] = np.vstack(
+                            [predicted[index], probe.predictions(features)]
+                        )
+    return predicted

@@ -9,9 +9,9 @@ from relprobe.labelling.check import Comparison
 from relprobe.labelling.flags import Flag
 from relprobe.report.formats import heading
 
-SHOWN_SCORES = ("kl_explained", "f1_llm", "f1_gt", "n_test")
+SHOWN_SCORES = ("kl_explained", "f1_llm", "f1_gt", "r2", "mae", "n_test")
 _WHY_UNCHECKED = {
-    "labels": "It was fitted on labels, so there are no answers of the model to check it against.",
+    "labels": "It was fitted on labels or numbers, so no answers of the model can check it.",
     "no prompt": "It was not checked against the model, since it was stored without its prompt.",
     "grade": "It was not checked against the model, since its grade needs each row's label.",
     "no check": "It was not checked against the model.",
@@ -68,7 +68,8 @@ def _query_lines(name: str, shards: list[Summary], has_promise: bool) -> list[st
     if n_unlabelled:
         headline += f" {n_unlabelled:,} have no answer; the column `reason` says why."
 
-    details = [_answer_counts(shards), _stored_scores(shards[0]["scores"])]
+    details = [_answer_counts(shards)] if shards[0]["answers"] else []
+    details.append(_stored_scores(shards[0]["scores"]))
     if has_promise:
         details += _sample_lines(shards)
         details.append(_promise_line(shards, n_by_probe))
@@ -111,7 +112,7 @@ def _answer_counts(shards: list[Summary]) -> str:
 def _stored_scores(scores: Mapping[str, Any]) -> str:
     if scores["n_test"] is None:
         return "The probe's cell is not beside it, so its scores are unknown."
-    names = (name for name in SHOWN_SCORES if name != "n_test" and scores[name] is not None)
+    names = (name for name in SHOWN_SCORES if name != "n_test" and scores.get(name) is not None)
     values = ", ".join(f"{heading(name)} {scores[name]:z.2f}" for name in names)
     return f"On its own {scores['n_test']:,} test rows the probe had: {values}."
 

@@ -14,6 +14,8 @@ class Trace(pl.DataFrame):
     """A table of tokens that a notebook shows as text, coloured by the probe's answer."""
 
     def _repr_html_(self, **_: Any) -> str:
+        if "answer" not in self.columns:  # A probe for numbers has no answers to colour by.
+            return super()._repr_html_()
         probability_columns = self.columns[2:]  # They follow `token` and `answer`.
         labels = [name.removeprefix("p_") for name in probability_columns]
 

@@ -22,8 +22,8 @@ from relprobe.lm.model import LanguageModel
 from relprobe.lm.positions import Located
 from relprobe.lm.prompt import Prompter
 from relprobe.lm.read_batch import ReadBatch
-from relprobe.lm.sites import Place
 from relprobe.lm.reply_prompt import ReplyPrompter
+from relprobe.lm.sites import Place
 from relprobe.lm.tokens import Tokens
 from relprobe.progress import progress
 

@@ -72,6 +72,8 @@ def obstacle(
     """Why the method cannot run on this data set, paraphrase and representation, or `None`."""
     needs = set(method.needs)
     uses_head = bool(needs & {"jacobians", "finals"})
+    if paraphrase.target not in method.predicts:
+        return f"it predicts {' or '.join(method.predicts)}, and not {paraphrase.target}"
     if "labels" in needs and not dataset.label:
         return "it needs a data set with a `label`"
     if paraphrase.source == "labels" and (uses_head or "model" in needs):
@@ -93,8 +95,8 @@ def unreadable(
     reads: Representation, dataset: Dataset, paraphrase: Paraphrase | None
 ) -> str | None:
     """Why the representation cannot be read for this data set and paraphrase, or `None`."""
-    if reads.within == "prompt" and paraphrase and paraphrase.source == "labels":
-        return "it reads the prompt, and `from: labels` has none"
+    if reads.within == "prompt" and paraphrase and paraphrase.source != "model":
+        return f"it reads the prompt, and `from: {paraphrase.source}` has none"
     if reads.within == "reply" and paraphrase and not paraphrase.generate:
         return "it reads a reply, and the paraphrase has no `generate`"
     if reads.span not in (None, "context", *dataset.named):
@@ -110,8 +112,11 @@ def check_paraphrase(paraphrase: Paraphrase, dataset: Dataset, name: str) -> Non
     """Raise if the paraphrase cannot be asked about the data set, which is called `name`."""
     if paraphrase.grades_by_label and not dataset.label:
         raise InputError(f"its `grade` needs a `label` column, and datasets.{name} has none.")
+    for column in paraphrase.columns:
+        if column not in dataset.named:
+            raise InputError(f"add the column `{column}` to the `fields` of datasets.{name}.")
     needs_labels = paraphrase.answers is None or paraphrase.shots or paraphrase.source == "labels"
-    if needs_labels and not dataset.label:
+    if needs_labels and not dataset.label and not paraphrase.columns:
         setting = "`shots`" if paraphrase.shots else "an answer that is taken from the labels"
         raise InputError(f"{setting} needs a `label` column, and datasets.{name} has none.")
     check_examples(paraphrase, has_conversations=bool(dataset.messages))

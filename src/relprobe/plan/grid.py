@@ -21,6 +21,7 @@ from relprobe.plan.skips import Skips
 from relprobe.storage.paths import MODEL, Cell, Question, middle_layer, named_layers
 
 VERDICT_METHODS = ("klrp", "random", "constant", "lexical")
+FOR_NUMBERS = "least-squares"
 RESERVED = ("preflight",)
 _BEFORE_THE_BLOCKS = "it reads a site inside a block, and the first block is layer 1"
 
@@ -55,6 +56,15 @@ def _methods_of(config: Config) -> dict[str, Method]:
     for representation in config.representations:
         entries.setdefault(null_for(representation), {"kind": "random", "reads": representation})
     return {name: catalogue.settings(name, entry) for name, entry in entries.items()}
+
+
+def _with_defaults_for_numbers(study: Study) -> Study:
+    """The study with `least-squares` where it has `klrp` only by default."""
+    if study.methods == Study.model_fields["methods"].default:
+        study = study.model_copy(update={"methods": [FOR_NUMBERS, "random"]})
+    if study.probe == "klrp" and "klrp" not in study.methods:
+        study = study.model_copy(update={"probe": FOR_NUMBERS})
+    return study
 
 
 class Grid:
@@ -111,7 +121,17 @@ class Grid:
         return look_up("method", name, self.methods)
 
     def study(self, name: str) -> Study:
-        return look_up("study", name, self.config.studies)
+        study = look_up("study", name, self.config.studies)
+        return _with_defaults_for_numbers(study) if self._asks_only_numbers(study) else study
+
+    def _asks_only_numbers(self, study: Study) -> bool:
+        return all(
+            paraphrase.target == "numbers"
+            for queries in study.pairs.values()
+            for query in queries
+            for name, paraphrase in self.config.queries[query].items()
+            if name in self._paraphrase_names(study, query)
+        )
 
     def _paraphrase(self, question: Question) -> Paraphrase:
         query = look_up("query", question.query, self.config.queries)
@@ -274,7 +294,7 @@ class Grid:
         """The cells of the study's methods, before `skip` removes any method."""
         methods = list(study.methods)
         # A probe that is chosen for the verdicts belongs in the tables too.
-        if study.probe != "klrp" and study.probe not in methods:
+        if study.probe not in ("klrp", FOR_NUMBERS) and study.probe not in methods:
             methods.append(study.probe)
         cells: list[Cell] = []
         for method in methods:
@@ -307,9 +327,11 @@ class Grid:
         """A method's cells, on those of the questions that it can run on."""
         method = self.methods[name]
         for question in questions:
+            if self.obstacle(question, method):
+                continue
             if "activations" not in method.needs:
                 yield Cell(question, name, None)
-            elif not self.obstacle(question, method):
+            else:
                 first_layer = self.representation(self.reads(question, method)).first_layer
                 chosen_layers = self.layers(question.model, layers)
                 if max(chosen_layers) < first_layer:
@@ -325,7 +347,8 @@ class Grid:
         if not probe.is_linear or not probe.validates or probe.is_null or has_other_needs:
             raise InputError(
                 f"`probe` is `{name}`, but verdicts need a linear probe that is chosen on "
-                "validation rows by KL: one of the kinds `klrp`, `labels` and `mass-mean`."
+                "validation rows by KL: one of the kinds `klrp`, `least-squares`, `labels` and "
+                "`mass-mean`."
             )
         baseline_name = null_for(probe.reads)
         baseline = self.methods[baseline_name]

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 from relprobe.arrays import Array
 from relprobe.config import Method, plugins
+from relprobe.scoring.targets import DISTRIBUTION, Target
 
 Weights = dict[str, Array]
 Features = Callable[[Array], Array]
@@ -30,8 +31,8 @@ class Training:
 
     features: Array
     """The representations, rows × width, or the texts for a method without a layer."""
-    probs: Array
-    """The model's answers, rows × answers."""
+    values: Array
+    """What is to be predicted: the model's answers, rows × answers, or numbers."""
     labels: Array
     """The index of each row's true answer, or -1 if it has no label."""
     n_fit: int
@@ -49,6 +50,13 @@ class Training:
     """The number of test rows."""
     n_heads: int | None = None
     """The number of attention heads that lie side by side in the features, if they are heads."""
+    target: Target = DISTRIBUTION
+
+    @property
+    def probs(self) -> Array:
+        """The values, for a method that predicts only answers."""
+        assert self.target is DISTRIBUTION, "These values are not probabilities."
+        return self.values
 
     def shared(self, compute: Callable[["Training"], Shared]) -> Shared:
         """The result of `compute(self)`, cached for all fits with the same features and `n_fit`."""
@@ -82,7 +90,7 @@ class Kind(Protocol):
     def fit(self, training: Training, settings: Any) -> Fit: ...
 
     def predict(self, weights: Weights, features: Array) -> Array:
-        """The log-probabilities, rows × answers."""
+        """The log-probabilities, rows × answers, or the numbers."""
 
 
 def kinds() -> list[str]:

@@ -1,12 +1,13 @@
-"""Standardised features, and the softmax of an affine function of them."""
+"""Standardised features, and predictions from an affine function of them."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from relprobe.arrays import Array, log_softmax
+from relprobe.arrays import Array
 from relprobe.probes import Training, Weights
 from relprobe.probes._design import Basis, basis_of
+from relprobe.scoring.targets import target_of
 
 _CHUNK_ROWS = 256
 # A standard deviation is rounding error if it is below either of these shares.
@@ -63,4 +64,4 @@ def affine(weights: Weights, features: Array) -> Array:
 
 
 def predict(weights: Weights, features: Array) -> Array:
-    return np.asarray(log_softmax(affine(weights, features)))
+    return np.asarray(target_of(weights).from_logits(affine(weights, features)))

@@ -1,16 +1,18 @@
 """KL-RP's objective, with its penalty chosen on the validation rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from relprobe.arrays import Array, log_softmax, namespace, to_device, to_numpy
+from relprobe.arrays import Array, to_device, to_numpy
 from relprobe.probes import Training
 from relprobe.probes._design import Basis
 from relprobe.probes._hessian import ExactHessian, is_affordable
-from relprobe.probes._solver import Solution, dot, final_tolerance, minimise
-from relprobe.scoring.metrics import kl_rows, log_mean
+from relprobe.probes._losses import Divergence, SquaredError
+from relprobe.probes._solver import Loss, Solution, final_tolerance, minimise
+from relprobe.scoring.targets import Numbers
 
 PENALTIES = tuple(10 ** (exponent / 2) for exponent in range(6, -13, -1))
 PATH_TOLERANCE = 1e-3
@@ -26,37 +28,7 @@ _SLOW_ITERATIONS = 2_000
 _MAX_EXACT_ITERATIONS = 500
 
 
-class Divergence:
-    """The loss KL(targets ‖ softmax(logits))."""
-
-    penalises_bias = False
-
-    def __init__(self, targets: Any) -> None:
-        self._targets = targets
-        self._xp = namespace(targets)
-        self._entropy = -dot(targets, self._xp.log(self._xp.clip(targets, 1e-300, None)))
-
-    def move_to(self, logits: Any) -> None:
-        self._log_probs = log_softmax(logits)
-        self.probs = self._xp.exp(self._log_probs)
-        self.residual = self.probs - self._targets
-
-    def value(self) -> float:
-        cross_entropy = -dot(self._targets, self._log_probs)
-        return (cross_entropy - self._entropy) / len(self._targets)
-
-    def curvature(self) -> Any:
-        probs = self.probs
-        mean_hessian = (self._xp.diag(probs.sum(axis=0)) - probs.T @ probs) / len(probs)
-        # The softmax ignores a shift of all logits, so the Hessian is singular in that direction.
-        # Without some curvature there, the solver would amplify rounding errors.
-        return mean_hessian + 1 / len(mean_hessian)
-
-    def curvature_along(self, logit_change: Any) -> float:
-        weighted_change = self.probs * logit_change
-        mean_change = weighted_change.sum(axis=1)
-        summed_variance = dot(weighted_change, logit_change) - dot(mean_change, mean_change)
-        return summed_variance / len(logit_change)
+_Penalties = float | Sequence[float] | None
 
 
 class PenaltyPath(NamedTuple):
@@ -77,23 +49,58 @@ class _Choice(NamedTuple):
     validation_kl: float
 
 
-def fit_path(
-    basis: Basis, training: Training, penalties: float | Sequence[float] | None
-) -> PenaltyPath:
+def fit_path(basis: Basis, training: Training, penalties: _Penalties) -> PenaltyPath:
     """Choose among the penalties, unless a single one is given, and refit on all training rows."""
+    if isinstance(training.target, Numbers):
+        return _fit_columns(basis, training, penalties)
     # The objective has no minimum unless each row sums to exactly 1.
-    probs = training.probs / training.probs.sum(axis=1, keepdims=True, dtype=np.float64)
-    targets = to_device(probs, basis.device)
-    choice = _choose_penalty(basis, probs, targets, training.n_fit, penalties)
+    probs = training.target.normalised(training.values)
+    return _fit(basis, replace(training, values=probs), Divergence, penalties)
+
+
+def _fit_columns(basis: Basis, training: Training, penalties: _Penalties) -> PenaltyPath:
+    """Fit each column of numbers alone and standardised, so that its unit changes nothing."""
+    assert isinstance(training.target, Numbers)
+    means = training.values.mean(axis=0)
+    deviations = training.target.deviations
+    standardised = (training.values - means) / deviations
+    paths = [
+        _fit(basis, replace(training, values=column, target=Numbers()), SquaredError, penalties)
+        for column in np.hsplit(standardised, len(means))
+    ]
+
+    def in_units(columns: list[Array]) -> Array:
+        parameters: Array = np.hstack(columns) * deviations
+        parameters[-1] += means
+        return parameters
+
+    notes = {
+        "penalties": [path.notes["penalty"] for path in paths],
+        "validation_kl": float(np.mean([path.notes["validation_kl"] for path in paths])),
+        "converged": all(path.notes["converged"] for path in paths),
+        "iterations": sum(path.notes["iterations"] for path in paths),
+    }
+    return PenaltyPath(
+        in_units([path.parameters for path in paths]),
+        in_units([path.before_refit for path in paths]),
+        notes,
+    )
+
+
+def _fit(
+    basis: Basis, training: Training, loss_for: Callable[[Any], Loss], penalties: _Penalties
+) -> PenaltyPath:
+    targets = to_device(training.values, basis.device)
+    choice = _choose_penalty(basis, training, loss_for(targets[: training.n_fit]), penalties)
     before_refit = basis.search.to_basis(choice.parameters)
 
     if choice.penalty is None:
-        constant = basis.search.to_basis(_constant_predictor(basis, probs))
+        constant = basis.search.to_basis(_constant_predictor(basis, training, n_rows=None))
         solution = Solution(constant, converged=True, iterations=0)
     elif not training.refit:
         solution = Solution(before_refit, converged=True, iterations=0)
     else:
-        solution = _refit(basis, targets, choice.penalty, before_refit)
+        solution = _refit(basis, loss_for(targets), choice.penalty, before_refit)
     notes = {
         "penalty": choice.penalty,
         "validation_kl": choice.validation_kl,
@@ -105,12 +112,11 @@ def fit_path(
     )
 
 
-def _refit(basis: Basis, targets: Any, penalty: float, start: Any) -> Solution:
+def _refit(basis: Basis, loss: Loss, penalty: float, start: Any) -> Solution:
     """The fit on all training rows, to the final tolerance."""
     design = basis.design
-    loss = Divergence(targets)
     tolerance = final_tolerance(design)
-    if not is_affordable(design, n_answers=targets.shape[1]):
+    if not isinstance(loss, Divergence) or not is_affordable(design, n_answers=start.shape[1]):
         return minimise(design, loss, penalty, start, basis.spectrum, tolerance)
     first = minimise(design, loss, penalty, start, basis.spectrum, tolerance, _SLOW_ITERATIONS)
     if first.converged:
@@ -122,21 +128,20 @@ def _refit(basis: Basis, targets: Any, penalty: float, start: Any) -> Solution:
     return second._replace(iterations=first.iterations + second.iterations)
 
 
-def _choose_penalty(
-    basis: Basis, probs: Array, targets: Any, n_fit: int, penalties: float | Sequence[float] | None
-) -> _Choice:
+def _choose_penalty(basis: Basis, training: Training, loss: Loss, penalties: _Penalties) -> _Choice:
     """Fit each penalty in turn on the fitting rows, until the validation KL stops improving.
 
     The path starts at the constant predictor, which has an infinite penalty, and each fit starts
-    from the previous one. `targets` is `probs` on the basis's device.
+    from the previous one. `loss` is that of the fitting rows.
     """
     search = basis.search
+    target = training.target
 
     def validation_kl(parameters: Any) -> float:
-        log_probs = to_numpy(log_softmax(search.validation.logits(parameters)))
-        return float(kl_rows(probs[n_fit:], log_probs).mean())
+        predicted = to_numpy(target.from_logits(search.validation.logits(parameters)))
+        return float(target.kl_rows(training.values[training.n_fit :], predicted).mean())
 
-    parameters = _constant_predictor(basis, probs[:n_fit])
+    parameters = _constant_predictor(basis, training, training.n_fit)
     constant_kl = validation_kl(parameters)
     best = _Choice(None, parameters, constant_kl)
     if isinstance(penalties, float | int):
@@ -144,7 +149,6 @@ def _choose_penalty(
         best = best._replace(validation_kl=np.inf)
         penalties = [penalties]
 
-    loss = Divergence(targets[:n_fit])
     previous_gain = 0.0
     for penalty in penalties or PENALTIES:
         parameters = minimise(
@@ -165,11 +169,11 @@ def _choose_penalty(
     return best
 
 
-def _constant_predictor(basis: Basis, probs: Array) -> Any:
-    """The parameters, on the search's designs, that always predict the mean of `probs`."""
+def _constant_predictor(basis: Basis, training: Training, n_rows: int | None) -> Any:
+    """The parameters, on the search's designs, that predict the mean of the first `n_rows`."""
     width = basis.search.fitting.matrix.shape[1]
-    parameters = np.zeros((width + 1, probs.shape[1]))
-    parameters[-1] = log_mean(probs)
+    parameters = np.zeros((width + 1, training.values.shape[1]))
+    parameters[-1] = training.target.constant(training.values[:n_rows])
     return to_device(parameters, basis.device)
 
 

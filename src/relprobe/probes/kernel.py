@@ -21,6 +21,7 @@ class Settings(Method):
     Verdicts use it to ask whether a linear probe is enough.
     """
 
+    predicts = ("answers", "numbers")
     validates = True
     passes = 2_000
     uses = (klrp.Settings,)
@@ -81,9 +82,9 @@ def fit(training: Training, settings: Settings) -> Fit:
     path = fit_path(basis, training, _KERNEL_PENALTIES)
     dual = whitening @ path.parameters[:-1]
     bias = path.parameters[-1] - centre @ dual
-    return Fit(weights | {"dual": dual, "bias": bias}, path.notes)
+    return Fit(weights | {"dual": dual, "bias": bias} | training.target.marks, path.notes)
 
 
 def predict(weights: Weights, features: Array) -> Array:
-    affine = {"weight": weights["dual"], "bias": weights["bias"]}
+    affine = weights | {"weight": weights["dual"]}
     return _linear.predict(affine, _similarities(weights, features))

@@ -1,5 +1,7 @@
 """KL-RP: q = softmax(W f + b), minimising the mean of KL(p ‖ q), solved to convergence."""
 
+from typing import ClassVar
+
 from relprobe.config import Method
 from relprobe.config.values import Positive
 from relprobe.probes import Fit, Training, _linear
@@ -7,8 +9,12 @@ from relprobe.probes._path import fit_path
 
 
 class Settings(Method):
-    """The linear probe of the model's answers, on standardised features with an L2 penalty."""
+    """The linear probe of the model's answers, on standardised features with an L2 penalty.
 
+    For numbers, it is the same as `least-squares`.
+    """
+
+    predicts: ClassVar[tuple[str, ...]] = ("answers", "numbers")
     version = 3
     version_key = "klrp.Settings"
     uses_gpu = True
@@ -22,7 +28,8 @@ class Settings(Method):
 def fit(training: Training, settings: Settings) -> Fit:
     basis, scaling = training.shared(_linear.prepared)
     path = fit_path(basis, training, settings.penalty)
-    return Fit(scaling.raw(path.parameters[:-1], path.parameters[-1]), path.notes)
+    weights = scaling.raw(path.parameters[:-1], path.parameters[-1])
+    return Fit(weights | training.target.marks, path.notes)
 
 
 predict = _linear.predict

@@ -12,6 +12,7 @@ class Settings(klrp.Settings):
     """`klrp` fitted to the data set's labels instead of the model's answers."""
 
     needs = ("activations", "labels")
+    predicts = ("answers",)
 
 
 def fit(training: Training, settings: Settings) -> Fit:
@@ -24,7 +25,7 @@ def fit(training: Training, settings: Settings) -> Fit:
         )
     labels = training.labels[has_label]
     one_hot = np.eye(training.probs.shape[1])[labels]
-    labelled = replace(training, probs=one_hot, labels=labels, n_fit=n_fit)
+    labelled = replace(training, values=one_hot, labels=labels, n_fit=n_fit)
     if not has_label.all():
         # A subset of the rows cannot share the cache of the fits on all rows.
         labelled = replace(labelled, features=training.features[has_label], memory={})

@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from relprobe.arrays import Array, log_softmax
+from relprobe.arrays import Array
 from relprobe.config import Method
 from relprobe.config.values import Count
 from relprobe.probes import Fit, Training, Weights, klrp
 from relprobe.probes._design import basis_of
 from relprobe.probes._path import fit_path
+from relprobe.scoring.targets import target_of
 
 # Rows have length 1, so the useful penalties are far smaller than on standardised features.
 PENALTIES = tuple(10 ** (exponent / 2) for exponent in range(2, -21, -1))
@@ -21,6 +22,7 @@ class Settings(Method):
     """`klrp` on word 1- to 2-grams and character 1- to 4-grams, with no layer."""
 
     needs = ()
+    predicts = ("answers", "numbers")
     version = 2
     version_key = "lexical.Settings"
     uses = (klrp.Settings,)
@@ -65,7 +67,7 @@ def _commonest_ngrams(counts: Any, max_ngrams: int) -> Weights:
 
 def fit(training: Training, settings: Settings) -> Fit:
     counts = _counts(training.features)
-    max_ngrams = min(settings.max_ngrams, _MAX_WEIGHTS // training.probs.shape[1])
+    max_ngrams = min(settings.max_ngrams, _MAX_WEIGHTS // training.values.shape[1])
     weights = _commonest_ngrams(counts, max_ngrams)
 
     features = _weighted(counts, weights)
@@ -73,9 +75,9 @@ def fit(training: Training, settings: Settings) -> Fit:
     path = fit_path(basis_of(features, training.n_fit, rank=_SKETCH_RANK), training, PENALTIES)
     weight = path.parameters[:-1].astype(np.float32)
     bias = path.parameters[-1] - mean @ weight
-    return Fit(weights | {"weight": weight, "bias": bias}, path.notes)
+    return Fit(weights | {"weight": weight, "bias": bias} | training.target.marks, path.notes)
 
 
 def predict(weights: Weights, features: Array) -> Array:
     logits = _weighted(_counts(features), weights) @ weights["weight"] + weights["bias"]
-    return np.asarray(log_softmax(logits))
+    return np.asarray(target_of(weights).from_logits(logits))

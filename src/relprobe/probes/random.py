@@ -20,8 +20,8 @@ def permuted(training: Training) -> Training:
 
     That has the same effect as permuting the representations, and copies less.
     """
-    order = np.random.default_rng(training.seed).permutation(len(training.probs))
-    return replace(training, probs=training.probs[order], labels=training.labels[order])
+    order = np.random.default_rng(training.seed).permutation(len(training.values))
+    return replace(training, values=training.values[order], labels=training.labels[order])
 
 
 def fit(training: Training, settings: Settings) -> Fit:

@@ -67,7 +67,7 @@ def _statistic(results: Results, cell: Cell, metric: str, ids: Array) -> metrics
     rows = results.rows_of(cell)
     is_selected = np.isin(rows.test.ids, ids)
     statistics = probe_statistics(
-        rows.test[is_selected], results.predictions(cell)[is_selected], rows.log_constant
+        rows.test[is_selected], results.predictions(cell)[is_selected], rows.constant
     )
     statistic = statistics[metric]
     assert statistic
@@ -100,7 +100,7 @@ def claims(results: Results) -> pl.DataFrame:
     """A row for each comparison of which the study has both cells."""
     study_cells = set(results.cells)
     records = []
-    for question in results.questions:
+    for question in results.predicting("answers").questions:
         for comparison in _comparisons(results, question):
             if comparison.first in study_cells and comparison.second in study_cells:
                 records.append(question._asdict() | _compare(results, comparison))

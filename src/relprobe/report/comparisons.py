@@ -15,7 +15,7 @@ import polars as pl
 from relprobe.arrays import Array
 from relprobe.report.results import Results
 from relprobe.scoring import metrics
-from relprobe.scoring.scores import probe_statistics
+from relprobe.scoring.targets import DISTRIBUTION
 from relprobe.storage import paths
 from relprobe.storage.paths import Cell, Question, middle_layer
 from relprobe.storage.stamps import Record
@@ -25,7 +25,6 @@ VERDICT_LAYER = "verdict-layer"
 MIDDLE_LAYER = "middle-layer"
 ANSWERS = "answers"
 
-_CELL_METRICS = ("kl_explained", "kl", "f1_llm", "f1_gt")
 _CACHED_SIDES = 32
 _SCHEMA = {
     **dict.fromkeys(("between", "basis", *Question._fields, "method"), pl.String),
@@ -60,13 +59,13 @@ def _cell_side(results: Results, cell: Cell) -> _Side:
     """A cell's predictions for the test rows."""
     rows = results.rows_of(cell)
     scores = results.read(cell.target)
-    log_probs = results.predictions(cell)
-    has_kl = scores["kl"] is not None
+    predicted = results.predictions(cell)
+    has_kl = scores.get("kl") is not None
 
     def statistics(positions: Array) -> _Statistics:
         test = rows.test[positions]
-        of_probe = probe_statistics(test, log_probs[positions], rows.log_constant, has_kl)
-        return {name: of_probe[name] for name in _CELL_METRICS}
+        of_probe = rows.target.statistics(test, predicted[positions], rows.constant, has_kl)
+        return {name: of_probe[name] for name in rows.target.compared}
 
     return _Side(cell, cell.target, scores.get("converged", True), rows.test.ids, statistics)
 
@@ -78,7 +77,7 @@ def _folds_side(results: Results, question: Question) -> _Side:
 
     def statistics(positions: Array) -> _Statistics:
         kl = evidence["kl_probe"][positions]
-        return {"kl_explained": metrics.explained(kl, evidence["kl_constant"][positions])}
+        return {verdict["metric"]: metrics.explained(kl, evidence["kl_constant"][positions])}
 
     # Each fold has chosen its own layer.
     cell = Cell(question, results.probe, None)
@@ -90,6 +89,8 @@ def _answers_side(results: Results, question: Question) -> _Side:
     all_rows = results.rows(question).all
 
     def statistics(positions: Array) -> _Statistics:
+        if all_rows.target is not DISTRIBUTION:
+            return {}
         rows = all_rows[positions]
         has_label = rows.labels >= 0
         return {
@@ -127,7 +128,7 @@ def _differences(results: Results, basis: str, first: _Side, second: _Side) -> I
     }
     second_statistics = second.statistics(in_second)
     for metric, of_first in first.statistics(in_first).items():
-        of_second = second_statistics[metric]
+        of_second = second_statistics.get(metric)
         if not of_first or not of_second:
             continue
         statistics = {"difference": metrics.difference(of_first, of_second)}
@@ -138,6 +139,13 @@ def _differences(results: Results, basis: str, first: _Side, second: _Side) -> I
                 "against_value": metrics.value(of_second, len(ids)),
             }
             yield names | {"metric": metric} | values | difference
+
+
+def _have_comparable_targets(results: Results, first: Question, second: Question) -> bool:
+    """Whether both predict answers, or both the same columns of numbers."""
+    if results.target(first) is DISTRIBUTION or results.target(second) is DISTRIBUTION:
+        return results.target(first) is results.target(second)
+    return set(results.rows(first).labels) == set(results.rows(second).labels)
 
 
 class _Comparer:
@@ -183,6 +191,8 @@ class _Comparer:
     def between_questions(self, first: Question, second: Question) -> Iterator[Record]:
         """The differences between two questions that differ in their model or their paraphrase."""
         results = self._results
+        if not _have_comparable_targets(results, first, second):
+            return
         for basis, side_of in ((FOLDS, _folds_side), (ANSWERS, _answers_side)):
             yield from _differences(
                 results, basis, side_of(results, first), side_of(results, second)

@@ -82,11 +82,18 @@ TABLES = {
     "model-against-labels": Exhibit(
         "The model's scores against the true labels, the majority baseline, and the collapse score",
         "tables.model_against_labels",
+        needs="answers",
     ),
     "methods-at-middle-layer": Exhibit(
         "Each method at the middle layer, or at the nearest layer that the study includes",
         "tables.middle_layer",
         unprinted=("auroc_gt", "accuracy_gt", "calibration_error"),
+    ),
+    "numbers": Exhibit(
+        "Each column of numbers, for each method at the layer of the verdict",
+        "numbers.table",
+        reads=("verdicts",),
+        needs="numbers",
     ),
     "datasets": Exhibit("The data sets", "tables.datasets"),
     "prompts": Exhibit(
@@ -147,17 +154,41 @@ FIGURES = {
         "The probe's answers on the test rows, compared with the model's",
         "figures.distributions.simplex",
         reads=("controls",),
+        needs="answers",
+    ),
+    "predicted-against-true": Exhibit(
+        "The numbers that the verdict's probe predicts for the test rows, against the true ones",
+        "figures.numbers.predicted_against_true",
+        reads=("controls", "verdicts"),
+        needs="numbers",
+    ),
+    "numbers-by-layer": Exhibit(
+        "R², rank correlation and mean absolute error by layer, for each method",
+        "figures.layers.numbers",
+        _PROBE_KINDS,
+        needs="numbers",
     ),
     "paraphrases-by-layer": Exhibit(
-        "F1(LLM) by layer, for each paraphrase", "figures.layers.paraphrases", _PROBE_KINDS
+        "F1(LLM) by layer, for each paraphrase",
+        "figures.layers.paraphrases",
+        _PROBE_KINDS,
+        needs="answers",
     ),
     "methods-by-layer": Exhibit(
-        "F1(GT), F1(LLM) and KL by layer, for each method", "figures.layers.methods", _PROBE_KINDS
+        "F1(GT), F1(LLM) and KL by layer, for each method",
+        "figures.layers.methods",
+        _PROBE_KINDS,
+        needs="answers",
     ),
-    "peakedness": Exhibit("How peaked the model's answers are", "figures.distributions.peakedness"),
+    "peakedness": Exhibit(
+        "How peaked the model's answers are", "figures.distributions.peakedness", needs="answers"
+    ),
     "svm-by-layer": Exhibit("The SVM by layer", "figures.layers.svm", kinds=("svm",)),
     "all-metrics-by-layer": Exhibit(
-        "All metrics for all paraphrases", "figures.layers.all_paraphrases", _PROBE_KINDS
+        "All metrics for all paraphrases",
+        "figures.layers.all_paraphrases",
+        _PROBE_KINDS,
+        needs="answers",
     ),
     "transfer": Exhibit(
         "KL explained and AUROC when a probe is applied to another paraphrase or data set",
@@ -240,13 +271,14 @@ FIGURES |= {
 
 
 def traits_of(methods: Iterable[Method], paraphrases: Iterable[Paraphrase]) -> list[str]:
-    """What decides a study's exhibits: the kinds of its methods, and some keys that it sets."""
+    """What decides a study's exhibits: the kinds of its methods, its targets, and some keys."""
     traits = set()
     for method in methods:
         traits.add(method.kind)
         if method.per_head:
             traits.add("per_head")
     for paraphrase in paraphrases:
+        traits.add(paraphrase.target)
         if paraphrase.positive is not None:
             traits.add("positive")
         if paraphrase.generate:

@@ -1,6 +1,7 @@
 """A table as CSV, Markdown and LaTeX. Text from the user is escaped in all three."""
 
 import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -15,6 +16,8 @@ HEADINGS = {
     "f1_llm_wrong": "F1(LLM), model wrong",
     "majority_f1": "majority F1",
     "kl": "KL",
+    "r2": "R²",
+    "mae": "mean absolute error",
     "beta": "β",
     "css": "CSS",
     "n_wrong": "rows model wrong",
@@ -76,6 +79,11 @@ def _group_and_name(column: str) -> tuple[str, str]:
 def heading(column: str) -> str:
     words = column.replace("_", " ")
     return HEADINGS.get(column, re.sub(r"\bkl\b", "KL", words))
+
+
+def explained_heading(metrics: Iterable[str]) -> str:
+    """The heading of shares that are explained, which for numbers are an R²."""
+    return " or ".join(map(heading, dict.fromkeys(metrics)))
 
 
 class Table(NamedTuple):

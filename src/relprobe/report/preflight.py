@@ -126,7 +126,7 @@ def describe_try(name: str, outcome: dict[str, Any]) -> list[str]:
     if "error" in outcome:
         return [name, f"  Error: {outcome['error']}"]
     if "example" not in outcome:
-        return [name, "  The labels are the answers, and no model is asked."]
+        return [name, "  The targets come from the data set, and no model is asked."]
     lines = [
         name,
         # Without the predicate, blank lines would get no bar.

@@ -2,7 +2,6 @@
 
 import polars as pl
 
-from relprobe.errors import InputError
 from relprobe.report.formats import INTERVAL_SUFFIXES, shown
 from relprobe.report.results import Results, frame
 from relprobe.scoring.detection import RATES
@@ -15,12 +14,9 @@ _ROW_COUNTS = ("n_positives", "n_negatives", "n_threshold_negatives")
 
 
 def detecting_questions(results: Results) -> list[Question]:
-    questions = [
+    return [
         question for question in results.questions if results.rows(question).positive is not None
     ]
-    if not questions:
-        raise InputError(f"No paraphrase of the study `{results.name}` has a `positive`.")
-    return questions
 
 
 def applied_to(source: Question, row: Record) -> str:

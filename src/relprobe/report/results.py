@@ -1,7 +1,7 @@
 """A study's stored results, as the tables, figures and page read them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from relprobe.config import Intervention, Method
 from relprobe.data.replies import Outcomes
 from relprobe.data.rows import Rows
 from relprobe.report.palette import Style, styles
+from relprobe.scoring.targets import Target
 from relprobe.storage import paths, receipts, stamps, store
 from relprobe.storage.paths import Cell, Question, middle_layer
 from relprobe.storage.privacy import shareable, without_quotations
@@ -155,9 +156,28 @@ class Results:
         return store.read_table(self._checked(self.path(pattern)))
 
     def predictions(self, cell: Cell) -> Array:
-        """A fitted probe's log-probabilities for the test rows."""
-        stored, _ = store.read_arrays(self._checked(cell.probe), ["test_log_probs"])
-        return stored["test_log_probs"].astype(np.float64)
+        """A fitted probe's log-probabilities, or its numbers, for the test rows."""
+        key = self.target(cell.question).predictions_key
+        stored, _ = store.read_arrays(self._checked(cell.probe), [key])
+        return stored[key].astype(np.float64)
+
+    def target(self, question: Question) -> Target:
+        return self.rows(question).target
+
+    def predicting(self, target: str) -> "Results":
+        """The same results, with only the questions whose target has this name."""
+        questions = [
+            question for question in self.questions if self.target(question).name == target
+        ]
+        cells = [cell for cell in self.cells if cell.question in questions]
+        part = replace(self, questions=questions, cells=cells)
+        part.styles = self.styles
+        return part
+
+    @property
+    def explained_metrics(self) -> list[str]:
+        """The metrics in which the study's targets state the share that is explained."""
+        return list(dict.fromkeys(self.target(question).explained for question in self.questions))
 
     def evidence(self, question: Question, names: list[str]) -> dict[str, Array]:
         """These arrays of a verdict's evidence."""
@@ -215,7 +235,11 @@ class Results:
         return list(provenance["recall_curves"])
 
     def verdict(self, question: Question) -> stamps.Record:
-        return self.verdicts[self.questions.index(question)]
+        return self._verdict_by_question[question]
+
+    @cached_property
+    def _verdict_by_question(self) -> dict[Question, stamps.Record]:
+        return {target_question(verdict): verdict for verdict in self.verdicts}
 
     def by_depth(self, question: Question) -> pl.DataFrame:
         """The curve from a verdict's folds, with each layer as a share of the model's `depth`."""

@@ -24,7 +24,7 @@ def flag(results: Results, question: Question, one_sided: bool = True) -> str | 
     if judgement := judge_answers(model_scores):
         verdict, _ = judgement
         return verdict
-    if one_sided and model_scores["top_share"] >= ONE_SIDED_SHARE:
+    if one_sided and (model_scores["top_share"] or 0) >= ONE_SIDED_SHARE:
         return "one-sided"
     return None
 

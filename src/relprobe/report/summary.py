@@ -8,6 +8,7 @@ from relprobe.data.answer_keys import unused_labels_warning
 from relprobe.errors import listing
 from relprobe.report import recall, replies, standing
 from relprobe.report.census import describe
+from relprobe.report.formats import explained_heading
 from relprobe.report.palette import SHARES
 from relprobe.report.results import (
     Results,
@@ -15,6 +16,7 @@ from relprobe.report.results import (
     target_question,
 )
 from relprobe.scoring.scores import question_warnings
+from relprobe.scoring.targets import DISTRIBUTION
 from relprobe.storage import paths
 from relprobe.storage.paths import Question
 
@@ -53,6 +55,8 @@ def cautions(results: Results) -> list[str]:
     for question, scores in zip(results.questions, results.llm.to_dicts(), strict=True):
         lines += question_warnings(str(question), results.asked(question), scores)
         rows = results.rows(question)
+        if rows.target is not DISTRIBUTION:
+            continue
         if warning := unused_labels_warning(rows.whole_table, rows.labels, question.dataset):
             lines.append(warning)
     return list(dict.fromkeys(lines))
@@ -60,7 +64,7 @@ def cautions(results: Results) -> list[str]:
 
 def _widened_bound(row: dict[str, Any], metric: str, suffix: str) -> float:
     """One end of an AUROC's widened interval, or chance if there is no reliable estimate."""
-    estimate = row[metric]
+    estimate = row.get(metric)
     if estimate is None or row["n_test"] < _MIN_TEST_ROWS:
         return _CHANCE_AUROC
     return float(estimate + _INTERVAL_WIDENING * (row[metric + suffix] - estimate))
@@ -134,7 +138,8 @@ def summary(results: Results) -> str:
     for name in (*results.datasets, *results.evaluated):
         lines.append(f"  {name}: {describe(results.census(name))}")
     confidence = standing.confidence_text(results)
-    lines += ["", f"  KL explained on held-out rows, with {confidence} intervals:"]
+    explained = explained_heading(results.explained_metrics)
+    lines += ["", f"  {explained} on held-out rows, with {confidence} intervals:"]
     lines += [f"  {line}" for line in _overview(results)]
     lines.append("")
     lines += [f"  {line}".rstrip() for line in recall.summary_lines(results)]

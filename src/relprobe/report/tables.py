@@ -35,7 +35,7 @@ def model_against_labels(results: Results) -> pl.DataFrame:
         "label_mass",
         "n",
     )
-    return _select(results.llm, *scores)
+    return _select(results.llm.filter(pl.col("css").is_not_null()), *scores)
 
 
 def middle_layer(results: Results) -> pl.DataFrame:
@@ -44,7 +44,7 @@ def middle_layer(results: Results) -> pl.DataFrame:
         for question in results.questions
         for method in results.probes
     ]
-    columns = [*PROBE_METRICS, "rank_correlation", "converged", "beta_at_cap"]
+    columns = [*PROBE_METRICS, "r2", "rank_correlation", "mae", "converged", "beta_at_cap"]
     columns.insert(columns.index("f1_llm_wrong") + 1, "n_wrong")
     # The empty table supplies the columns if the study has no probe.
     table = pl.concat([results.metrics.clear(), *rows])
@@ -87,7 +87,7 @@ def transfer(results: Results) -> pl.DataFrame:
         applied_to.alias("applied_to"),
         "method",
         "layer",
-        pl.col("^(kl_explained|f1_llm|auroc_llm|auroc_gt)(_low|_high)?$"),
+        pl.col("^(kl_explained|f1_llm|auroc_llm|auroc_gt|r2|mae)(_low|_high)?$"),
         "n_test",
         "n_seen",
         "converged",

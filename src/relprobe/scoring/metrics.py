@@ -35,12 +35,14 @@ def entropy(probs: Array) -> Array:
     return np.asarray(-_plogp(probs).sum(axis=-1) / np.log(probs.shape[-1]))
 
 
-def log_mean(probs: Array) -> Array:
-    """The log of the mean distribution, which is the constant predictor.
+def finite_log(probs: Array) -> Array:
+    """The log-probabilities. An answer that never occurs gets a tiny probability."""
+    return np.asarray(np.log(np.maximum(probs, _SMALLEST_PROBABILITY)))
 
-    An answer that never occurs gets a tiny probability, so that its log is finite.
-    """
-    return np.asarray(np.log(np.maximum(probs.mean(axis=0), _SMALLEST_PROBABILITY)))
+
+def log_mean(probs: Array) -> Array:
+    """The log of the mean distribution, which is the constant predictor."""
+    return finite_log(probs.mean(axis=0))
 
 
 def _ratio(numerator: Array, denominator: Array, floor: float = 0) -> Array:
@@ -60,7 +62,7 @@ def _dilution(estimate: float, n_rows: int, worst: float, best: float, n_unseen:
     return Margins(unseen_share * max(estimate - worst, 0), unseen_share * max(best - estimate, 0))
 
 
-def _diluted(
+def diluted(
     statistic: Statistic, n_rows: int, n_counted: int, worst: float, best: float
 ) -> Statistic:
     """The statistic, with the margins for unseen rows that score `worst` or `best`.
@@ -88,7 +90,7 @@ def mean(
 
     if values.dtype != bool:
         return Statistic(compute, lowest, highest)
-    return _diluted(Statistic(compute, 0, 1), len(values), int(mask.sum()), worst=0, best=1)
+    return diluted(Statistic(compute, 0, 1), len(values), int(mask.sum()), worst=0, best=1)
 
 
 def mean_kl(kl: Array, kl_constant: Array) -> Statistic:
@@ -106,7 +108,7 @@ def explained(kl: Array, kl_constant: Array, among: Array | None = None) -> Stat
     unexplained = quotient(mean(kl, among), mean(kl_constant, among))
     statistic = Statistic(lambda weights: 1 - unexplained(weights), highest=1)
     n_counted = len(_selected_rows(len(kl), among))
-    return _diluted(statistic, len(kl), n_counted, worst=0, best=1)
+    return diluted(statistic, len(kl), n_counted, worst=0, best=1)
 
 
 def _class_counts(classes: Array, weights: Array, n_classes: int) -> Array:
@@ -295,7 +297,7 @@ def rank_correlation(first: Array, second: Array, among: Array | None = None) ->
         sum_yy = (weights[:, rows] * y * y).sum(axis=1)
         return _ratio(sum_xy, np.sqrt(sum_xx * sum_yy))
 
-    return _diluted(Statistic(compute, -1, 1), len(first), len(rows), worst=0, best=1)
+    return diluted(Statistic(compute, -1, 1), len(first), len(rows), worst=0, best=1)
 
 
 def calibration_error(probs: Array, log_predicted: Array) -> Statistic:

@@ -1,13 +1,14 @@
 """The metrics that a cell holds: for a probe on the test part, and for the model on all rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from relprobe.arrays import Array
 from relprobe.scoring import metrics
+from relprobe.scoring.targets import DISTRIBUTION, Target
 
 PROBE_METRICS = (
     "f1_gt",
@@ -20,11 +21,18 @@ PROBE_METRICS = (
     "accuracy_gt",
     "calibration_error",
 )
+_ANSWER_SCORES = ("f1_gt", "accuracy", "auroc_gt", "css", "top_share")
+
 # `f1_llm_wrong` and the AUROC need this many rows outside the commonest class. With fewer, a
 # constant does as well as a probe, and resampling cannot show how much depends on those rows.
 FEW_WRONG = 10
 FEW_RANKED = 5
-ROW_COUNTS = ("spliced_rows", "rows_with_missing_options", "rows_with_equal_options")
+ROW_COUNTS = (
+    "spliced_rows",
+    "rows_with_missing_options",
+    "rows_with_equal_options",
+    "rows_without_numbers",
+)
 REPLY_COUNTS = ("replies", "cut_off_replies", "left_out_replies")
 LOW_MASS = 0.05  # Under this label mass, the user is warned.
 
@@ -33,7 +41,7 @@ class Scored(NamedTuple):
     """What the model says after each of some prompts."""
 
     probs: Array
-    """The reference distribution, prompts × answers."""
+    """The reference distribution, prompts × answers. With `from: numbers`, it holds those."""
     mass: Array
     """The probability of all answers together."""
     token_mass: Array
@@ -54,18 +62,26 @@ class AnsweredRows:
     """Contexts with the model's answers, row by row."""
 
     ids: Array
-    probs: Array
-    """The reference distribution, rows × answers."""
+    values: Array
+    """The reference distribution, rows × answers, or the numbers of a numeric target."""
     label_mass: Array
     labels: Array
     """The index of the true answer, or -1 for a row without a label."""
     groups: Array
+    target: Target = DISTRIBUTION
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __getitem__(self, rows: Array | slice) -> Self:
-        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+        arrays = {name: array[rows] for name, array in vars(self).items() if name != "target"}
+        return replace(self, **arrays)
+
+    @property
+    def probs(self) -> Array:
+        """The values, for code that works only on distributions."""
+        assert self.target is DISTRIBUTION, "These values are not probabilities."
+        return self.values
 
     @property
     def likeliest(self) -> Array:
@@ -154,6 +170,10 @@ def model_scores(
 
     Pass `token_mass` if answers were scored by all of their tokens.
     """
+    if rows.target is not DISTRIBUTION:  # The values are the data's own, and no model is asked.
+        mass = {"label_mass": metrics.mean(rows.label_mass)}
+        only_mass = dict.fromkeys(_ANSWER_SCORES) | mass
+        return metrics.estimates(only_mass, rows.groups) | {"n": len(rows)}
     labelled = rows.labels >= 0
     majority_label = np.bincount(rows.labels[labelled], minlength=1).argmax()
     majority = np.full(len(rows), majority_label)
@@ -210,7 +230,7 @@ def question_warnings(
     question: str, asked: Mapping[str, Any], scores: Mapping[str, Any]
 ) -> list[str]:
     """The warnings about a question, from its prompt's provenance and the model's own scores."""
-    warnings = _option_warnings(question, asked) + mass_warning(question, scores)
+    warnings = _row_warnings(question, asked) + mass_warning(question, scores)
     if asked.get("cut_off_replies") or asked.get("left_out_replies"):
         warnings.append(f"{question}: {reply_counts_in_words(asked)}")
     return warnings
@@ -233,11 +253,12 @@ def reply_counts_in_words(asked: Mapping[str, Any]) -> str:
     return f"{sentence}."
 
 
-def _option_warnings(question: str, provenance: Mapping[str, Any]) -> list[str]:
-    """A warning for each kind of irregular row in a multiple-choice data set."""
+def _row_warnings(question: str, provenance: Mapping[str, Any]) -> list[str]:
+    """A warning for each kind of irregular row."""
     problems = {
         "rows_with_missing_options": "lack an option, which gets probability 0",
         "rows_with_equal_options": "have two equal options, which get equal probabilities",
+        "rows_without_numbers": "lack one of the numbers, and are left out",
     }
     return [
         f"{question}: {provenance[key]:,} rows {problem}."

@@ -40,7 +40,7 @@ class Evaluation(Spec):
     probes: Sequence[ProbeCell]
     texts: Texts
     answers: StoredAnswers | None
-    """It is `None` for `from: labels`, since the data set need not have every label."""
+    """It is `None` if no model is asked, since the data set need not have every label."""
     activations: dict[str, StoredActivations]
     """What each method with a layer reads, by its name."""
 
@@ -84,7 +84,7 @@ class Evaluation(Spec):
         """The rows with their answers, all in the test part."""
         import polars as pl
 
-        from relprobe.data.answer_keys import answers_from_labels
+        from relprobe.data.answer_keys import answers_from_data
         from relprobe.data.rows import Rows
 
         table = self.texts.table()
@@ -93,9 +93,11 @@ class Evaluation(Spec):
         if self.answers:
             rows = self.answers.rows(table)
         else:
-            update = {"answers": dict(zip(labels, labels, strict=True))}
-            paraphrase = source.answers.paraphrase.model_copy(update=update)
-            answered = answers_from_labels(paraphrase, table, table, self.question.dataset)
+            paraphrase = source.answers.paraphrase
+            if paraphrase.source == "labels":
+                answers = dict(zip(labels, labels, strict=True))
+                paraphrase = paraphrase.model_copy(update={"answers": answers})
+            answered = answers_from_data(paraphrase, table, table, self.question.dataset)
             rows = Rows.as_asked(table, answered, paraphrase)
         if set(map(fold, rows.labels)) != set(map(fold, labels)):
             raise InputError(

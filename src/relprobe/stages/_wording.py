@@ -72,8 +72,8 @@ class Wording(Spec):
     @property
     def answer_count(self) -> int:
         """The number of answers, or an estimate if the paraphrase does not list them."""
-        if self.paraphrase.answers:
-            return len(self.paraphrase.answers)
+        if listed := self.paraphrase.answers or self.paraphrase.columns:
+            return len(listed)
         return _ASSUMED_LABEL_COUNT
 
     def cost(self, network: ModelSpec, rows: float, tokens_per_row: float) -> Cost:

@@ -10,6 +10,7 @@ from relprobe.errors import located
 from relprobe.plan.grid import Grid
 from relprobe.plan.timings import Timings
 from relprobe.scoring.scores import REPLY_COUNTS, ROW_COUNTS, Answered, Scored
+from relprobe.scoring.targets import prefix_in
 from relprobe.stages import Cost, Spec
 from relprobe.stages._shards import Shard, shard_count
 from relprobe.stages._wording import Wording
@@ -79,11 +80,11 @@ class Answers(Shard):
         table = self.texts.table()
         paraphrase = self.wording.paraphrase
         rows = self.shard_rows(table)
-        if paraphrase.source == "labels":
-            from relprobe.data.answer_keys import answers_from_labels
+        if paraphrase.source != "model":
+            from relprobe.data.answer_keys import answers_from_data
 
             with located(self.wording.config_key):
-                answered = answers_from_labels(paraphrase, table, rows, self.question.dataset)
+                answered = answers_from_data(paraphrase, table, rows, self.question.dataset)
             self.write(answered, model=None)
         else:
             from relprobe.analysis.steps import answers_from_model
@@ -113,7 +114,7 @@ class Answers(Shard):
         self.prepare_folder()
         prompt_record, scored = answered
         columns = {
-            f"p_{label}": scored.probs[:, index]
+            prefix_in(prompt_record) + label: scored.probs[:, index]
             for index, label in enumerate(prompt_record["labels"])
         }
         columns["label_mass"] = scored.mass
@@ -183,7 +184,9 @@ class StoredAnswers(Spec):
                 return self.outcomes.rows(contexts, self.paraphrase, share_of_reply)
 
         answers = pl.concat(store.read_table(part.target) for part in self.parts)
-        columns = [answers[f"p_{label}"] for label in self.provenance["labels"]]
+        columns = [
+            answers[prefix_in(self.provenance) + label] for label in self.provenance["labels"]
+        ]
         scored = Scored(
             probs=pl.DataFrame(columns).to_numpy(order="c"),
             mass=answers["label_mass"].to_numpy(),

@@ -186,7 +186,7 @@ class ProbeCell(CellStage):
         provenance = self.provenance() | representation | {"test_agreement": fitted.agreement}
         arrays = fitted.weights | {
             "test_ids": self.stored.rows.test.ids,
-            "test_log_probs": fitted.test_log_probs,
+            self.stored.rows.target.predictions_key: fitted.test_predictions,
         }
         store.write_arrays(self.probe_path, arrays, provenance, self.lineage)
         stamps.write_json(self.target, fitted.values, provenance, self.lineage)

@@ -179,17 +179,17 @@ class Preflight(ModelStage):
     ) -> Record:
         """The trial of one question, with its estimated costs. It adds its checks to `checks`."""
         from relprobe.analysis import device_checks, wording_trial
+        from relprobe.analysis.reply_trial import try_replies
         from relprobe.data.context import contexts_of
         from relprobe.lm.answers import answers
         from relprobe.lm.reach import refuse_unreachable
         from relprobe.lm.reply_prompt import ReplyPrompter
-        from relprobe.analysis.reply_trial import try_replies
 
         question = wording.question
         model = self.network.model
         estimates = self._fit_estimates(wording, len(table), model)
         self._check_all_rows(wording, table)
-        if wording.paraphrase.source == "labels":
+        if wording.paraphrase.source != "model":
             return estimates
 
         prompter = wording.prompter(self.network, table)
@@ -197,7 +197,9 @@ class Preflight(ModelStage):
         if isinstance(prompter, ReplyPrompter):
             with located(wording.config_key):
                 trial = try_replies(model, prompter, sample, table)
-            estimates["bytes"] += self._bytes_along_replies(len(table) * prompter.generation.samples)
+            estimates["bytes"] += self._bytes_along_replies(
+                len(table) * prompter.generation.samples
+            )
             return trial | estimates
 
         contexts = contexts_of(sample)
@@ -283,7 +285,7 @@ class Preflight(ModelStage):
     def _check_all_rows(self, wording: Wording, table: "pl.DataFrame") -> None:
         """Run the checks that need no weights, which are cheap enough for every row."""
         from relprobe.analysis.steps import reading_warnings
-        from relprobe.data.answer_keys import answers_for
+        from relprobe.data.answer_keys import answers_from_data
         from relprobe.data.context import contexts_of
 
         dataset = wording.question.dataset
@@ -296,8 +298,9 @@ class Preflight(ModelStage):
             log.warning("%s: %s", dataset, warning)
 
         # The calls below are made only for the errors that they may raise.
-        answers_for(wording.paraphrase, table, dataset)
-        if wording.paraphrase.source == "model":
+        if wording.paraphrase.source != "model":
+            answers_from_data(wording.paraphrase, table, table, dataset)
+        else:
             prompter = wording.prompter(self.network, table)
             if prompter.answers_vary:
                 for context in contexts:

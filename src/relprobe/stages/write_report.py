@@ -57,11 +57,14 @@ class ReportStage(StudyStage):
         cls, grid: Grid, study: str, name: str, exhibit: contents.Exhibit
     ) -> list[Spec]:
         """What a table or figure reads. A numbered one needs the method that it shows."""
-        if exhibit.is_numbered and not exhibit.applies_to(StudyInputs.from_config(grid, study).traits):
+        traits = StudyInputs.from_config(grid, study).traits
+        if exhibit.is_numbered and "numbers" in traits:
+            raise InputError(f"`{name}` is about answers, and `{study}` has `from: numbers`.")
+        if exhibit.needs and exhibit.needs not in traits:
+            raise InputError(f"`{name}` needs a study with `{exhibit.needs}`, unlike `{study}`.")
+        if exhibit.is_numbered and not exhibit.applies_to(traits):
             kinds = " or ".join(f"`{kind}`" for kind in exhibit.kinds)
             raise InputError(f"`{name}` needs a method of kind {kinds}, and `{study}` has none.")
-        if contents.REPLIES in exhibit.kinds and not grid.questions_with_replies(study):
-            raise InputError(f"`{name}` needs a paraphrase with `generate`, and `{study}` has none.")
         return cls.sources_of(grid, study, exhibit.reads)
 
     @staticmethod

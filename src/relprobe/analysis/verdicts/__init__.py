@@ -27,7 +27,7 @@ def judge_answers(llm: dict[str, Any]) -> tuple[str, str] | None:
             f"The model puts {mass_in_words(llm)} on the answers, "
             "so it is not answering this question."
         )
-    if llm["css"] >= COLLAPSED_CSS:
+    if llm["css"] is not None and llm["css"] >= COLLAPSED_CSS:
         return "collapsed", (
             "The model's answer probabilities hardly vary with the context: "
             f"its CSS is {llm['css']:.4f}."

@@ -22,7 +22,6 @@ from relprobe.data.rows import Rows
 from relprobe.data.split import folds as split_into_folds
 from relprobe.probes import Features, Fit
 from relprobe.scoring import metrics
-from relprobe.scoring.metrics import kl_rows
 from relprobe.scoring.scores import AnsweredRows
 
 FOLDS = 5
@@ -37,7 +36,7 @@ Evidence = dict[str, Array]
 The columns of `*_by_layer` are the `tried_layers`, and those of `kl_learning` the `learning_rows`.
 `explained` and `one_sided` are single values. `stray_ids` has the row that is left out, if any.
 A probe of one attention head adds each fold's `heads`. Rows without texts have no `kl_lexical` and
-no `kl_gain_words`.
+no `kl_gain_words`. For numbers, the `answer_*` are empty.
 """
 
 
@@ -121,23 +120,25 @@ def _stacking_folds(splits: Sequence[Rows], tested: AnsweredRows) -> Array:
 
 
 def _losses(joined: Evidence, tested: AnsweredRows, fold_of_row: Array) -> Evidence:
-    """Replace the predictions, `log_*`, with their losses and the gains from stacking them."""
-    evidence = {name: values for name, values in joined.items() if not name.startswith("log_")}
+    """Replace the predictions, `output_*`, with their losses and the gains from stacking them."""
+    target = tested.target
+    evidence = {name: array for name, array in joined.items() if not name.startswith("output_")}
     for predictor in _PREDICTORS:
-        if f"log_{predictor}" in joined:
-            evidence[f"kl_{predictor}"] = kl_rows(tested.probs, joined[f"log_{predictor}"])
+        if f"output_{predictor}" in joined:
+            predicted = joined[f"output_{predictor}"]
+            evidence[f"kl_{predictor}"] = target.kl_rows(tested.values, predicted)
 
     def gain(baseline: str, added: str, among: Array | None = None) -> Array:
-        log_probs = [joined[f"log_{name}"] for name in ("constant", baseline, added)]
-        return stacking_gain(tested.probs, log_probs, fold_of_row, among)
+        predictions = [joined[f"output_{name}"] for name in ("constant", baseline, added)]
+        return stacking_gain(tested.values, predictions, fold_of_row, among, target)
 
-    if "log_lexical" in joined:
+    if "output_lexical" in joined:
         evidence["kl_gain_words"] = gain("lexical", "probe")
-    bent_probs = np.exp(joined["log_bend_targets"])
-    bend_log_probs = [joined[f"log_bend_{name}"] for name in ("constant", "linear", "kernel")]
+    bent_values = target.as_values(joined["output_bend_targets"])
+    for_bend = [joined[f"output_bend_{name}"] for name in ("constant", "linear", "kernel")]
     return evidence | {
         "kl_gain_label": gain("label", "probe", among=tested.labels >= 0),
         "kl_gain_linear": gain("linear", "kernel"),
-        "kl_gain_bend": stacking_gain(bent_probs, bend_log_probs, fold_of_row),
-        "kl_bend_constant": kl_rows(bent_probs, joined["log_bend_constant"]),
+        "kl_gain_bend": stacking_gain(bent_values, for_bend, fold_of_row, target=target),
+        "kl_bend_constant": target.kl_rows(bent_values, joined["output_bend_constant"]),
     }

@@ -16,7 +16,7 @@ def layer_curve(tested: AnsweredRows, evidence: dict[str, Array]) -> list[dict[s
         answers = evidence["answer_by_layer"][:, index]
         statistics = {
             "kl_explained": metrics.explained(kl, evidence["kl_constant"]),
-            "answer_f1": answer_f1(evidence["answer_model"], answers),
+            "answer_f1": answer_f1(evidence["answer_model"], answers) if len(answers) else None,
         }
         scores = metrics.estimates(statistics, tested.groups, cross_validated=True)
         points.append({"layer": int(layer)} | scores)

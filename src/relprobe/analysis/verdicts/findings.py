@@ -10,6 +10,7 @@ from relprobe.arrays import Array
 from relprobe.scoring import metrics
 from relprobe.scoring.intervals import Interval, Jackknife
 from relprobe.scoring.scores import AnsweredRows
+from relprobe.scoring.targets import DISTRIBUTION
 
 THRESHOLDS = {
     "reads_answer": 0.02,
@@ -76,11 +77,9 @@ def findings(test: AnsweredRows, evidence: dict[str, Array], questions: int = 1)
         return _widen_gain(jackknife(replace(share, highest=1)))
 
     planted_explained = metrics.explained(evidence["kl_planted"], evidence["kl_planted_constant"])
-    model_answers = evidence["answer_model"]
-    probe_answers = evidence["answer_probe"]
-    null_answers = [evidence["answer_random"], evidence["answer_constant"]]
+    probe_f1, gain_over_chance = _against_chance(test, evidence, jackknife)
     scores = {
-        "answer_f1": jackknife(answer_f1(model_answers, probe_answers)),
+        "answer_f1": probe_f1,
         "explained": jackknife(explained("probe")),
         "planted_explained": jackknife(planted_explained),
         "words_explained": jackknife(explained("lexical")) if has_texts else None,
@@ -91,7 +90,7 @@ def findings(test: AnsweredRows, evidence: dict[str, Array], questions: int = 1)
     if _Claim(scores["planted_explained"], _MIN_PLANTED_EXPLAINED).is_shown:
         ratio_to_planted = jackknife(metrics.quotient(explained("probe"), planted_explained))
     intervals = {
-        "reads_answer": answer_gain(model_answers, probe_answers, null_answers, jackknife),
+        "reads_answer": gain_over_chance,
         "reads_distribution": ratio_to_planted,
         "beyond_words": gain("words") if has_texts else None,
         "beyond_label": gain("label", has_label) if has_labels else None,
@@ -122,6 +121,7 @@ def findings(test: AnsweredRows, evidence: dict[str, Array], questions: int = 1)
     if "heads" in evidence:
         columns["fold_heads"] = " ".join(map(str, evidence["heads"]))
     return columns | {
+        "metric": test.target.explained,
         "n_tested": len(test),
         "stray_id": next(iter(evidence["stray_ids"].tolist()), None),
         "folds": len(evidence["layers"]),
@@ -129,6 +129,25 @@ def findings(test: AnsweredRows, evidence: dict[str, Array], questions: int = 1)
         "confidence": confidence(questions),
         "converged": bool(evidence["converged"].all()),
     }
+
+
+def _against_chance(
+    test: AnsweredRows, evidence: dict[str, Array], jackknife: Jackknife
+) -> tuple[Interval | None, Interval | None]:
+    """The probe's F1 and its gain over the best null. Numbers have no F1, and gain in R²."""
+    if test.target is DISTRIBUTION:
+        model_answers = evidence["answer_model"]
+        probe_answers = evidence["answer_probe"]
+        null_answers = [evidence["answer_random"], evidence["answer_constant"]]
+        f1 = jackknife(answer_f1(model_answers, probe_answers))
+        return f1, answer_gain(model_answers, probe_answers, null_answers, jackknife)
+    of_probe = metrics.explained(evidence["kl_probe"], evidence["kl_constant"])
+    of_random = metrics.explained(evidence["kl_random"], evidence["kl_constant"])
+    # The constant explains nothing. As for F1, only the probe has margins for unseen rows.
+    over_random = metrics.difference(of_probe, of_random)
+    gains = [of_probe, replace(over_random, unseen_margins=of_probe.unseen_margins)]
+    intervals = [interval for interval in map(jackknife, gains) if interval]
+    return None, (Interval(*np.min(intervals, axis=0)) if intervals else None)
 
 
 def _without_rows(questions: int) -> dict[str, Any]:
@@ -141,6 +160,7 @@ def _without_rows(questions: int) -> dict[str, Any]:
     for name in _SCORES:
         columns |= metrics.interval_columns(name, None)
     return columns | {
+        "metric": DISTRIBUTION.explained,
         "n_tested": 0,
         "stray_id": None,
         "folds": 0,
@@ -154,6 +174,8 @@ def _has_labels_besides_targets(test: AnsweredRows) -> bool:
     """Whether there are labels that are not the targets. If they are, nothing lies beyond them."""
     if not (test.labels >= 0).any():
         return False
+    if test.target is not DISTRIBUTION:
+        return True
     label_probs = test.probs[range(len(test)), test.labels]
     return not (label_probs == 1).all()
 

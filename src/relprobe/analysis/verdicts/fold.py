@@ -18,10 +18,11 @@ from relprobe.config import Method
 from relprobe.data.context import FIELD
 from relprobe.data.rows import Rows
 from relprobe.probes import Fit, Training, kernel, klrp, lexical, random
-from relprobe.scoring.metrics import kl_rows, log_mean
+from relprobe.scoring.targets import DISTRIBUTION
 
 LEARNING_SHARES = (1 / 8, 1 / 4, 1 / 2)
 _MIN_SUBSAMPLE_ROWS = 2
+_NO_ANSWERS = np.empty(0, np.int64)  # Numbers have no likeliest answer.
 _KLRP = klrp.Settings(kind="klrp")
 _KERNEL = kernel.Settings(kind="kernel")
 _LEXICAL = lexical.Settings(kind="lexical")
@@ -33,7 +34,7 @@ class _Choice(NamedTuple):
 
     layer: int
     validation_kl: float
-    log_probs: Array
+    predicted: Array
     answers: Array
     head: AttentionHead | None
 
@@ -43,6 +44,7 @@ class Fold:
 
     def __init__(self, rows: Rows, settings: Method, seed: int, one_sided: bool) -> None:
         self.rows = rows
+        self._target = rows.target
         self._settings = settings
         self._seed = seed
         self._one_sided = one_sided
@@ -59,18 +61,18 @@ class Fold:
         kind = self._settings.kind
         fit = stored_fit or fit_method(self._training(features), self._settings)
         self._converged.append(fit.notes.get("converged", True))
-        log_probs = predictions(kind, fit.weights, features(self.rows.test.ids))
-        answers = self._likeliest(kind, fit, features, log_probs)
+        predicted = predictions(kind, fit.weights, features(self.rows.test.ids))
+        answers = self._likeliest(kind, fit, features, predicted)
 
         validation_kl = fit.notes["validation_kl"]
         if not self._kl_by_layer or validation_kl < self._choice.validation_kl:
             head = AttentionHead.read_by(fit.weights)
-            self._choice: _Choice = _Choice(layer, validation_kl, log_probs, answers, head)
-        self._kl_by_layer.append(kl_rows(self.rows.test.probs, log_probs))
+            self._choice: _Choice = _Choice(layer, validation_kl, predicted, answers, head)
+        self._kl_by_layer.append(self._target.kl_rows(self.rows.test.values, predicted))
         self._answers_by_layer.append(answers)
 
     def evaluate(self, features: Layer, n_planted: int, fields: Sequence[str]) -> dict[str, Array]:
-        """The predictions, as `log_*`, and the answers and losses for the fold's test rows.
+        """The predictions, as `output_*`, and the answers and losses for the fold's test rows.
 
         If the fold chose an attention head, the controls read that head alone.
         """
@@ -84,7 +86,7 @@ class Fold:
         # The order of these calls fixes what each draws from `rng`.
         evidence = self._baselines(training, features)
         if self.rows.has_texts:
-            evidence["log_lexical"] = self._predict_from_words(fields)
+            evidence["output_lexical"] = self._predict_from_words(fields)
         evidence |= self._planted_linear(training, test_features, n_planted, rng)
         evidence |= self._learning_curve(training, test_features, rng)
         evidence |= self._planted_bend(training, test_features, rng)
@@ -92,7 +94,7 @@ class Fold:
             evidence["heads"] = np.array([head.number])
         return evidence | {
             "ids": test.ids,
-            "log_probe": self._choice.log_probs,
+            "output_probe": self._choice.predicted,
             "answer_probe": self._choice.answers,
             "answer_model": self._model_answers(),
             "kl_by_layer": np.column_stack(self._kl_by_layer),
@@ -110,20 +112,24 @@ class Fold:
         return fit
 
     def _predict(self, method: Method, training: Training, test_inputs: Array) -> Array:
-        """Fit the method, and give its log-probabilities for the test rows."""
+        """Fit the method, and give its predictions for the test rows."""
         return predictions(method.kind, self._fit(method, training).weights, test_inputs)
 
     def _model_answers(self) -> Array:
+        if self._target is not DISTRIBUTION:
+            return _NO_ANSWERS
         if not self._one_sided:
             return self.rows.test.likeliest
         return centred_likeliest(log_of(self.rows.test.probs), log_of(self.rows.train.probs))
 
-    def _likeliest(self, kind: str, fit: Fit, features: Layer, log_probs: Array) -> Array:
+    def _likeliest(self, kind: str, fit: Fit, features: Layer, predicted: Array) -> Array:
         """A probe's answers for the test rows. Like a one-sided model, it has its lean removed."""
+        if self._target is not DISTRIBUTION:
+            return _NO_ANSWERS
         if not self._one_sided:
-            return np.asarray(log_probs.argmax(axis=1))
-        training_log_probs = predictions(kind, fit.weights, features(self.rows.train.ids))
-        return centred_likeliest(log_probs, training_log_probs)
+            return np.asarray(predicted.argmax(axis=1))
+        on_training_rows = predictions(kind, fit.weights, features(self.rows.train.ids))
+        return centred_likeliest(predicted, on_training_rows)
 
     def _predict_from_words(self, fields: Sequence[str]) -> Array:
         rows = self.rows
@@ -142,20 +148,22 @@ class Fold:
         test_features = features(rows.test.ids)
         # The kernel probe is fitted by KL, so its gain measures non-linearity only against a linear
         # probe that is fitted by KL too.
-        log_linear = self._choice.log_probs
-        if self._settings.kind != "klrp":
-            log_linear = self._predict(_KLRP, training, test_features)
+        by_linear = self._choice.predicted
+        if self._settings.kind not in ("klrp", "least-squares"):
+            by_linear = self._predict(_KLRP, training, test_features)
         random_fit = self._fit(_RANDOM, training)
-        log_random = predictions(_RANDOM.kind, random_fit.weights, test_features)
-        log_constant = np.tile(rows.log_constant, (len(rows.test), 1))
+        by_random = predictions(_RANDOM.kind, random_fit.weights, test_features)
+        by_constant = np.tile(rows.constant, (len(rows.test), 1))
         return {
-            "log_linear": log_linear,
-            "log_random": log_random,
-            "answer_random": self._likeliest(_RANDOM.kind, random_fit, features, log_random),
-            "log_kernel": self._predict(_KERNEL, training, test_features),
-            "log_label": _predict_from_label(rows),
-            "log_constant": log_constant,
-            "answer_constant": log_constant.argmax(axis=1),
+            "output_linear": by_linear,
+            "output_random": by_random,
+            "answer_random": self._likeliest(_RANDOM.kind, random_fit, features, by_random),
+            "output_kernel": self._predict(_KERNEL, training, test_features),
+            "output_label": _predict_from_label(rows),
+            "output_constant": by_constant,
+            "answer_constant": by_constant.argmax(axis=1)
+            if self._target is DISTRIBUTION
+            else _NO_ANSWERS,
         }
 
     def _planted_linear(
@@ -166,11 +174,13 @@ class Fold:
         probe_kls = []
         constant_kls = []
         for _ in range(n_targets):
-            targets = linear_targets(all_features, training.probs, rng)
-            train_targets, test_targets = np.split(targets, [len(training.probs)])
-            log_probs = self._predict(_KLRP, replace(training, probs=train_targets), test_features)
-            probe_kls.append(kl_rows(test_targets, log_probs))
-            constant_kls.append(kl_rows(test_targets, log_mean(train_targets)))
+            targets = linear_targets(all_features, training.values, rng, self._target)
+            train_targets, test_targets = np.split(targets, [len(training.values)])
+            predicted = self._predict(_KLRP, replace(training, values=train_targets), test_features)
+            probe_kls.append(self._target.kl_rows(test_targets, predicted))
+            constant_kls.append(
+                self._target.kl_rows(test_targets, self._target.constant(train_targets))
+            )
         return {
             "kl_planted": np.mean(probe_kls, axis=0),
             "kl_planted_constant": np.mean(constant_kls, axis=0),
@@ -180,14 +190,18 @@ class Fold:
         self, training: Training, test_features: Array, rng: np.random.Generator
     ) -> dict[str, Array]:
         """Bent targets, with the predictions of the linear and the non-linear probe for them."""
-        targets = bent_targets(np.vstack([training.features, test_features]), training.probs, rng)
-        train_targets, test_targets = np.split(targets, [len(training.probs)])
-        bent_training = replace(training, probs=train_targets)
+        targets = bent_targets(
+            np.vstack([training.features, test_features]), training.values, rng, self._target
+        )
+        train_targets, test_targets = np.split(targets, [len(training.values)])
+        bent_training = replace(training, values=train_targets)
         return {
-            "log_bend_targets": log_of(test_targets),
-            "log_bend_linear": self._predict(_KLRP, bent_training, test_features),
-            "log_bend_kernel": self._predict(_KERNEL, bent_training, test_features),
-            "log_bend_constant": np.tile(log_mean(train_targets), (len(test_targets), 1)),
+            "output_bend_targets": self._target.as_prediction(test_targets),
+            "output_bend_linear": self._predict(_KLRP, bent_training, test_features),
+            "output_bend_kernel": self._predict(_KERNEL, bent_training, test_features),
+            "output_bend_constant": np.tile(
+                self._target.constant(train_targets), (len(test_targets), 1)
+            ),
         }
 
     def _learning_curve(
@@ -196,24 +210,26 @@ class Fold:
         """The probe's losses with fewer training rows, and then with all."""
         subsamples = [_subsample(training, share, rng) for share in LEARNING_SHARES]
         curve = [self._predict(self._settings, part, test_features) for part in subsamples]
-        curve.append(self._choice.log_probs)
-        losses = [kl_rows(self.rows.test.probs, log_probs) for log_probs in curve]
+        curve.append(self._choice.predicted)
+        losses = [self._target.kl_rows(self.rows.test.values, predicted) for predicted in curve]
         return {
             "kl_learning": np.column_stack(losses),
-            "learning_rows": np.array([len(part.probs) for part in (*subsamples, training)]),
+            "learning_rows": np.array([len(part.values) for part in (*subsamples, training)]),
         }
 
 
 def _predict_from_label(rows: Rows) -> Array:
-    """The log of the mean training answer for each test row's label.
+    """The mean of the training rows that have each test row's label, as a prediction.
 
     Each mean is shrunk towards the mean of all rows, which counts as one more row.
     """
     # Rows without a label have the index -1, so they share the extra last entry.
-    sums = np.tile(np.exp(rows.log_constant), (len(rows.labels) + 1, 1))
-    np.add.at(sums, rows.train.labels, rows.train.probs)
-    log_means = np.log(sums / sums.sum(axis=1, keepdims=True))
-    return np.asarray(log_means[rows.test.labels])
+    n_entries = rows.all.labels.max() + 2
+    sums = np.tile(rows.target.as_values(rows.constant), (n_entries, 1))
+    counts = np.ones((n_entries, 1))
+    np.add.at(sums, rows.train.labels, rows.train.values)
+    np.add.at(counts, rows.train.labels, 1)
+    return np.asarray(rows.target.as_prediction(sums / counts)[rows.test.labels])
 
 
 def _subsample(training: Training, share: float, rng: np.random.Generator) -> Training:
@@ -227,12 +243,13 @@ def _subsample(training: Training, share: float, rng: np.random.Generator) -> Tr
         return order[:size]
 
     fitting_rows = sample_between(0, training.n_fit)
-    validation_rows = sample_between(training.n_fit, len(training.probs))
+    validation_rows = sample_between(training.n_fit, len(training.values))
     kept_rows = np.r_[fitting_rows, validation_rows]
     return Training(
         features=training.features[kept_rows],
-        probs=training.probs[kept_rows],
+        values=training.values[kept_rows],
         labels=training.labels[kept_rows],
         n_fit=len(fitting_rows),
         seed=training.seed,
+        target=training.target,
     )

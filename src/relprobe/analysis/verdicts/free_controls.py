@@ -59,10 +59,10 @@ def free_evidence(
     if not names:
         return {}
     controls = {name: np.vstack([_predict(rows, name, seed) for rows in splits]) for name in names}
-    controls["lexical"] = joined["log_lexical"]
-    evidence = {"predicted_probe": joined["log_probe"]}
+    controls["lexical"] = joined["output_lexical"]
+    evidence = {"predicted_probe": joined["output_probe"]}
     for name, log_probs in controls.items():
-        stack = [joined["log_constant"], log_probs, joined["log_probe"]]
+        stack = [joined["output_constant"], log_probs, joined["output_probe"]]
         evidence[f"predicted_{name}"] = log_probs
         evidence[f"kl_gain_over_{name}"] = stacking_gain(tested.probs, stack, fold_of_row)
     return evidence

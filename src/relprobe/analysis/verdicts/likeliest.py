@@ -5,10 +5,13 @@ import numpy as np
 from relprobe.analysis.verdicts import ONE_SIDED_SHARE
 from relprobe.arrays import Array
 from relprobe.scoring.scores import AnsweredRows
+from relprobe.scoring.targets import DISTRIBUTION
 
 
 def is_one_sided(rows: AnsweredRows) -> bool:
     """Whether one answer nearly always wins. Answers that are labels have no lean to remove."""
+    if rows.target is not DISTRIBUTION:
+        return False
     top_share = np.bincount(rows.likeliest).max() / len(rows)
     are_labels = (rows.probs.max(axis=1) == 1).all()
     return bool(top_share >= ONE_SIDED_SHARE and not are_labels)

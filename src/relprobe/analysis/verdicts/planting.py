@@ -5,6 +5,7 @@ import numpy as np
 from relprobe.arrays import Array, log_softmax
 from relprobe.probes._linear import standardise
 from relprobe.scoring import metrics
+from relprobe.scoring.targets import DISTRIBUTION, Target
 
 _SCALE_RANGE = (1e-3, 50)
 _HIDDEN_UNITS = 4
@@ -13,25 +14,37 @@ _BIAS_STEPS = 6
 _MAX_LOG_MEAN_ERROR = 3  # A step of the bias corrects at most this much.
 
 
-def linear_targets(features: Array, probs: Array, rng: np.random.Generator) -> Array:
+def linear_targets(
+    features: Array, values: Array, rng: np.random.Generator, target: Target = DISTRIBUTION
+) -> Array:
     """Targets whose logits lie along random directions of the standardised features."""
-    directions = rng.standard_normal((features.shape[1], probs.shape[1]), np.float32)
+    directions = rng.standard_normal((features.shape[1], values.shape[1]), np.float32)
     logits = standardise(features)[0] @ directions
-    return as_peaked(logits, probs)
+    return as_peaked(logits, values) if target is DISTRIBUTION else _as_spread(logits, values)
 
 
-def bent_targets(features: Array, probs: Array, rng: np.random.Generator) -> Array:
+def bent_targets(
+    features: Array, values: Array, rng: np.random.Generator, target: Target = DISTRIBUTION
+) -> Array:
     """Targets whose logits are half linear, by variance, and half from a random hidden layer.
 
     Its units take absolute values, so a linear probe can learn little of that half.
     """
     scaled, _ = standardise(features)
     width = features.shape[1]
-    k = probs.shape[1]
+    k = values.shape[1]
     linear_logits = scaled @ rng.standard_normal((width, k), np.float32)
     hidden = np.abs(scaled @ rng.standard_normal((width, _HIDDEN_UNITS), np.float32))
     bent_logits = hidden @ rng.standard_normal((_HIDDEN_UNITS, k), np.float32)
-    return as_peaked(_of_unit_variance(linear_logits) + _of_unit_variance(bent_logits), probs)
+    if target is DISTRIBUTION:
+        return as_peaked(_of_unit_variance(linear_logits) + _of_unit_variance(bent_logits), values)
+    return _as_spread(standardise(linear_logits)[0] + standardise(bent_logits)[0], values)
+
+
+def _as_spread(planted: Array, numbers: Array) -> Array:
+    """The planted numbers, with the mean and the standard deviation of each column of `numbers`."""
+    standardised = standardise(planted)[0].astype(np.float64)
+    return np.asarray(standardised * numbers.std(axis=0) + numbers.mean(axis=0))
 
 
 def _of_unit_variance(logits: Array) -> Array:

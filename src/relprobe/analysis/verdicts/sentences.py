@@ -4,6 +4,7 @@ from math import floor
 from typing import Any
 
 from relprobe.analysis.verdicts.findings import THRESHOLDS
+from relprobe.scoring.targets import Numbers
 
 # The rows needed are capped at 100 times the rows tested, and then rounded. Above this multiple,
 # the number may be the cap.
@@ -38,6 +39,20 @@ _CLAUSES = {
         "undecided": "Whether a non-linear probe gains much",
     },
 }
+_CLAUSES_FOR_NUMBERS = _CLAUSES | {
+    "reads_answer": {
+        "yes": "A linear probe predicts the numbers better than chance.",
+        "no": "A linear probe predicts the numbers no better than chance.",
+        "undecided": "Whether a linear probe predicts the numbers better than chance",
+    },
+    "reads_distribution": {
+        "yes": "It predicts them closely: it explains {explained} of their variance{yardstick}.",
+        "no": "It does not predict them closely: it explains {explained} of their variance"
+        "{yardstick}.",
+        "undecided": "It explains {explained} of their variance{yardstick}. Whether it predicts "
+        "them closely",
+    },
+}
 
 
 def _percent(share: float | None) -> str:
@@ -51,15 +66,16 @@ def sentence(findings: dict[str, Any]) -> str:
         "words": _percent(findings["words_explained"]),
         "label": _percent(findings["label_explained"]),
         "explained": _percent(findings["explained"]),
-        "f1": f"{findings['answer_f1']:.2f}",
+        "f1": f"{findings['answer_f1'] or 0:.2f}",
         "gain": _percent(findings["linear_enough_estimate"]),
     }
+    wordings = _CLAUSES_FOR_NUMBERS if findings["metric"] == Numbers.explained else _CLAUSES
     clauses = [_one_sided_clause(findings["top_share"])] if findings["one_sided"] else []
     for name in THRESHOLDS:
         decision = findings.get(name)
         if not decision:
             continue
-        clause = _CLAUSES[name][decision].format(**placeholders)
+        clause = wordings[name][decision].format(**placeholders)
         if decision == "undecided":
             clause += _undecided_ending(findings, name)
         clauses.append(clause)

@@ -5,7 +5,6 @@ As a test row it would hold much of the KL. As a validation row it would choose 
 
 import numpy as np
 
-from relprobe.scoring.metrics import kl_rows, log_mean
 from relprobe.scoring.scores import AnsweredRows
 
 _MAX_KL_RATIO = 3  # of the most unusual row to the next
@@ -16,7 +15,7 @@ def stray_ids(rows: AnsweredRows) -> list[int]:
     """The id of the row that is far further from the mean answer than all others, or no id."""
     if len(rows) < _MIN_ROWS:
         return []
-    kl = kl_rows(rows.probs, log_mean(rows.probs))
+    kl = rows.target.kl_rows(rows.values, rows.target.constant(rows.values))
     runner_up, furthest = np.argsort(kl)[-2:]
     is_stray = kl[furthest] > _MAX_KL_RATIO * kl[runner_up]
     return [int(rows.ids[furthest])] if is_stray else []

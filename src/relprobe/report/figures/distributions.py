@@ -84,6 +84,7 @@ def _panels_of(results: Results, question: Question) -> list[Cell | Question]:
 
 def simplex(results: Results) -> list[Figure]:
     """A row for each main paraphrase: on the simplex if it has three answers, else as a scatter."""
+    results = results.predicting("answers")
 
     def draw(case: Cell | Question, stack: Sequence[Axes]) -> dict[str, Style]:
         (panel,) = stack
@@ -132,6 +133,7 @@ def _histogram(panel: Axes, values: Array, style: Style) -> None:
 def peakedness(results: Results) -> list[Figure]:
     """Histograms of the model's highest probability, with a panel for each data set and query."""
     model_styles = series_styles(results.models)
+    results = results.predicting("answers")
     main_questions = results.main_questions
 
     def draw(pair: Pair, stack: Sequence[Axes]) -> dict[str, Style]:

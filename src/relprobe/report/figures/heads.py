@@ -13,8 +13,8 @@ from relprobe.report.figures import panels, sheets
 from relprobe.report.formats import heading
 from relprobe.report.palette import Style
 from relprobe.report.results import Results, head_scores
+from relprobe.scoring.targets import DISTRIBUTION, Numbers
 
-_METRIC = "kl_explained"
 _PANEL_SIZE = (3.4, 2.3)
 _MAX_COLUMNS = 2
 _MAX_LAYER_TICKS = 10
@@ -22,16 +22,23 @@ _KEPT = Style("#D55E00", ".")
 _BEST = Style("#D55E00", "*")
 
 
+def _metric_of(scores: pl.DataFrame) -> str:
+    """The metric in which these heads' shares are given."""
+    has_r2 = Numbers.explained in scores and scores[Numbers.explained].is_not_null().any()
+    return Numbers.explained if has_r2 else DISTRIBUTION.explained
+
+
 def _heatmap(panel: Axes, scores: pl.DataFrame, highest: float) -> None:
     """Draw one method's test scores, and mark the heads that the validation rows chose."""
+    metric = _metric_of(scores)
     layers = scores["layer"].unique().sort().to_list()
     scores = scores.with_columns(column=pl.col("layer").rank("dense") - 1)
     matrix = np.full((max(scores["head"]) + 1, len(layers)), np.nan)
-    matrix[scores["head"], scores["column"]] = scores[_METRIC]
+    matrix[scores["head"], scores["column"]] = scores[metric]
     image = panel.imshow(
         matrix, "cividis", vmin=0, vmax=highest, origin="lower", aspect="auto", interpolation="none"
     )
-    panel.figure.colorbar(image, ax=panel, extend="min", label=f"{heading(_METRIC)} on test rows")
+    panel.figure.colorbar(image, ax=panel, extend="min", label=f"{heading(metric)} on test rows")
 
     kept = scores.filter("is_kept").sort("validation_kl", "layer")
     for points, style, size in ((kept[1:], _KEPT, 7), (kept[:1], _BEST, 10)):
@@ -46,7 +53,9 @@ def _heatmap(panel: Axes, scores: pl.DataFrame, highest: float) -> None:
 
 def heatmaps(scores_by_title: Mapping[str, pl.DataFrame]) -> list[Figure]:
     """A panel for each table of `head_scores`. All panels share one colour scale."""
-    values = pl.concat(scores[_METRIC] for scores in scores_by_title.values()).drop_nulls()
+    values = pl.concat(
+        scores[_metric_of(scores)] for scores in scores_by_title.values()
+    ).drop_nulls()
     highest = math.ceil(10 * max([0.1, *values])) / 10
 
     def draw(title: str, stack: Sequence[Axes]) -> dict[str, Style]:
@@ -62,11 +71,6 @@ def heatmaps(scores_by_title: Mapping[str, pl.DataFrame]) -> list[Figure]:
 def layer_by_head(results: Results) -> list[Figure]:
     """A panel for each question and each method with `per_head`."""
     cells = [cell for cell in results.cells if results.settings[cell.method].per_head]
-    if not cells:
-        figure, axes = panels.grid(1, 1, (4.0, 0.1))
-        axes[0, 0].set_axis_off()
-        panels.blank(axes[0, 0], "No method of this study has per_head.")
-        return [figure]
     scores = head_scores({cell: results.read(cell.target) for cell in cells})
     scores_by_title = {}
     for question in results.questions:

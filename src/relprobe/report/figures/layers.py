@@ -9,10 +9,11 @@ from matplotlib.figure import Figure
 
 from relprobe.errors import InputError
 from relprobe.report.figures import panels, sheets
-from relprobe.report.formats import heading
+from relprobe.report.formats import explained_heading, heading
 from relprobe.report.palette import KL_EXPLAINED_FLOOR, N_COLOURS, Style, nth
 from relprobe.report.results import Pair, Results, for_question, pair_of
 from relprobe.report.standing import flagged
+from relprobe.scoring.targets import Numbers
 from relprobe.storage.paths import Question
 
 METRICS = ("f1_gt", "f1_llm", "kl")
@@ -46,8 +47,10 @@ def _draw_lines(panel: Axes, lines: Iterator[_Line], metric: str) -> dict[str, S
         panels.blank(panel, "no labels" if metric == "f1_gt" else "does not apply")
     elif metric == "kl":
         panels.kl_axis(panel)
-    elif metric == "kl_explained":
+    elif metric in ("kl_explained", "r2", "rank_correlation"):
         panels.floor_at(panel, KL_EXPLAINED_FLOOR)
+    elif metric == "mae":
+        panel.set_ylim(bottom=0)
     else:
         panel.set_ylim(*panels.UNIT_RANGE)
     return drawn
@@ -120,10 +123,20 @@ def _method_columns(results: Results) -> list[_Column]:
         column = _column_of(cell.question)
         first_columns.setdefault((cell.method, column.pair), column)
     all_columns = dict.fromkeys(_column_of(question) for question in results.questions)
+    if not first_columns:  # No selected method can run on any of these questions.
+        return list(all_columns)
     return [column for column in all_columns if column in first_columns.values()]
 
 
 def methods(results: Results) -> list[Figure]:
+    return _by_method(results.predicting("answers"), METRICS)
+
+
+def numbers(results: Results) -> list[Figure]:
+    return _by_method(results.predicting(Numbers.name), Numbers.compared)
+
+
+def _by_method(results: Results, metrics: Sequence[str]) -> list[Figure]:
     """A figure in which each panel compares the methods on the answers to one paraphrase."""
 
     def lines_of(questions: list[Question]) -> Iterator[_Line]:
@@ -132,7 +145,7 @@ def methods(results: Results) -> list[Figure]:
             if not rows.is_empty():
                 yield _Line(method, rows, panels.style_for(rows, results.styles[method]))
 
-    return _by_layer(results, METRICS, lines_of, _method_columns(results))
+    return _by_layer(results, metrics, lines_of, _method_columns(results))
 
 
 def controls(results: Results) -> list[Figure]:
@@ -140,7 +153,8 @@ def controls(results: Results) -> list[Figure]:
 
     It shows the judged probe, its controls, and the `klrp` probes on other representations.
     """
-    shown_methods = {cell.method for cell in results.controls} | set(results.of_kind("klrp"))
+    linear_probes = results.of_kind("klrp", "least-squares")
+    shown_methods = {cell.method for cell in results.controls} | set(linear_probes)
 
     def lines_of(question: Question) -> Iterator[_Line]:
         scores = for_question(results.all_metrics, question)
@@ -153,8 +167,9 @@ def controls(results: Results) -> list[Figure]:
         (panel,) = stack
         paraphrase = flagged(question.paraphrase, results, question, one_sided=False)
         title = panels.wrapped(question.model, panels.pair_name(pair_of(question)), paraphrase)
-        panel.set(title=title, xlabel="layer", ylabel=heading("kl_explained"))
-        return _draw_lines(panel, lines_of(question), "kl_explained")
+        metric = results.target(question).explained
+        panel.set(title=title, xlabel="layer", ylabel=explained_heading(results.explained_metrics))
+        return _draw_lines(panel, lines_of(question), metric)
 
     return sheets.lay_out(sheets.even_parts(results.questions), draw, (2.1, 1.8))
 
@@ -176,6 +191,7 @@ def _by_paraphrase(
     """A figure with a colour for each paraphrase. The first method is solid, a second is dashed."""
     if not method_names:
         raise InputError(f"The study `{results.name}` has no method that this figure shows.")
+    results = results.predicting("answers")
     solid_method = method_names[0]
     dashed_method = method_names[1] if len(method_names) > 1 else None
 

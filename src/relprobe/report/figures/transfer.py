@@ -40,10 +40,11 @@ class _Heatmap(NamedTuple):
 
 def _with_same_labels(results: Results) -> list[list[Question]]:
     """The sets of two or more questions among which a probe can transfer."""
-    questions_by_labels: dict[tuple[str, frozenset[str]], list[Question]] = {}
+    questions_by_labels: dict[tuple[str, str, frozenset[str]], list[Question]] = {}
     for question in results.questions:
         labels = frozenset(map(fold, results.asked(question)["labels"]))
-        questions_by_labels.setdefault((question.model, labels), []).append(question)
+        key = (question.model, results.target(question).name, labels)
+        questions_by_labels.setdefault(key, []).append(question)
     return [questions for questions in questions_by_labels.values() if len(questions) > 1]
 
 
@@ -67,9 +68,16 @@ def transfer(results: Results) -> list[Figure]:
         return _nothing_to_show()
     table = results.transfer_at_verdicts().filter(method=results.probe)
     scores = {(source_question(row), target_question(row)): row for row in table.to_dicts()}
-    metrics = ["kl_explained", "auroc_llm"]
-    if table["auroc_gt"].is_not_null().any():
-        metrics.append("auroc_gt")
+    metrics_by_target = {
+        "answers": ["kl_explained", "auroc_llm"],
+        "numbers": ["r2", "rank_correlation"],
+    }
+    if "auroc_gt" in table and table["auroc_gt"].is_not_null().any():
+        metrics_by_target["answers"].append("auroc_gt")
+
+    def metrics_of(questions: list[Question]) -> list[str]:
+        return metrics_by_target[results.target(questions[0]).name]
+
     number_of = {
         question: number
         for questions in question_sets
@@ -114,13 +122,16 @@ def transfer(results: Results) -> list[Figure]:
         panel.set(title=title, xlabel="applied to", ylabel="fitted on")
         return {}
 
-    n_columns = len(metrics) if longest_side <= _MAX_SIDE_BY_SIDE else 1
-    heatmaps = [
-        _Heatmap(sources, targets, metric, has_names=index % n_columns == 0)
-        for questions in question_sets
-        for sources, targets in product(sheets.even_parts(questions, _MAX_IN_HEATMAP), repeat=2)
-        for index, metric in enumerate(metrics)
-    ]
+    is_side_by_side = longest_side <= _MAX_SIDE_BY_SIDE
+    rows_of_heatmaps = []
+    for questions in question_sets:
+        for sources, targets in product(sheets.even_parts(questions, _MAX_IN_HEATMAP), repeat=2):
+            heatmaps = [
+                _Heatmap(sources, targets, metric, has_names=index == 0 or not is_side_by_side)
+                for index, metric in enumerate(metrics_of(questions))
+            ]
+            rows_of_heatmaps += [heatmaps] if is_side_by_side else [[each] for each in heatmaps]
+    n_columns = max(map(len, rows_of_heatmaps))
     side = min(_MAX_SIDE, _SQUARE * max(3, longest_side))
     size = (side + _NAMES_WIDTH / n_columns, side + _TITLE_HEIGHT)
-    return sheets.lay_out(sheets.even_parts(heatmaps, n_columns), draw, size)
+    return sheets.lay_out(rows_of_heatmaps, draw, size)

@@ -7,10 +7,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from relprobe.report.figures import panels, sheets
-from relprobe.report.formats import heading
+from relprobe.report.formats import explained_heading, heading
 from relprobe.report.palette import KL_EXPLAINED_FLOOR, SHARES, VERDICT_POINT, Style, series_styles
 from relprobe.report.results import Results, frame, pair_of
 from relprobe.report.standing import UNINFORMATIVE, share_as_row
+from relprobe.scoring.targets import DISTRIBUTION
 from relprobe.storage.paths import Question
 from relprobe.storage.stamps import Record
 
@@ -26,7 +27,7 @@ def _nothing_to_explain(panel: Axes) -> None:
 
 def _explained_by_layer(panel: Axes, verdict: Record) -> dict[str, Style]:
     """Draw the probe's curve, the baselines, and the number that the verdict gives."""
-    panel.set(xlabel="layer", ylabel=heading("kl_explained"))
+    panel.set(xlabel="layer", ylabel=heading(verdict["metric"]))
     if verdict["verdict"] in UNINFORMATIVE:
         _nothing_to_explain(panel)
         return {}
@@ -46,27 +47,29 @@ def _explained_by_layer(panel: Axes, verdict: Record) -> dict[str, Style]:
     return drawn
 
 
-def _learning_curve(panel: Axes, learning: pl.DataFrame) -> None:
+def _learning_curve(panel: Axes, learning: pl.DataFrame, metric: str) -> None:
     if panels.curve(panel, learning, "kl_explained", _PROBE.style, x="rows"):
         panel.set_xscale("log", base=2)
         panel.set_xticks(learning["rows"], [f"{count:,}" for count in learning["rows"]])
         panels.floor_at(panel, KL_EXPLAINED_FLOOR)
-    panel.set(xlabel="training rows", ylabel=heading("kl_explained"))
+    panel.set(xlabel="training rows", ylabel=heading(metric))
 
 
 def overview(verdict: Record, learning: pl.DataFrame) -> Figure:
     """The figure for one question: KL explained and F1(LLM) by layer, and the learning curve."""
-    figure, axes = panels.grid(1, 3, (2.4, 1.7))
-    kl_panel, f1_panel, learning_panel = axes[0]
+    has_answers = verdict["metric"] == DISTRIBUTION.explained
+    figure, axes = panels.grid(1, 3 if has_answers else 2, (2.4, 1.7))
+    kl_panel, *f1_panels, learning_panel = axes[0]
     drawn = _explained_by_layer(kl_panel, verdict)
     if verdict["verdict"] in UNINFORMATIVE:
-        f1_panel.set_visible(False)
-        learning_panel.set_visible(False)
+        for panel in (*f1_panels, learning_panel):
+            panel.set_visible(False)
         return figure
-    panels.curve(f1_panel, frame(verdict["by_layer"]), "answer_f1", _PROBE.style)
-    f1_label = "F1 of the centred answers" if verdict["one_sided"] else heading("f1_llm")
-    f1_panel.set(xlabel="layer", ylabel=f1_label, ylim=panels.UNIT_RANGE)
-    _learning_curve(learning_panel, learning)
+    for panel in f1_panels:
+        panels.curve(panel, frame(verdict["by_layer"]), "answer_f1", _PROBE.style)
+        f1_label = "F1 of the centred answers" if verdict["one_sided"] else heading("f1_llm")
+        panel.set(xlabel="layer", ylabel=f1_label, ylim=panels.UNIT_RANGE)
+    _learning_curve(learning_panel, learning, verdict["metric"])
     panels.legend(figure, drawn)
     return figure
 
@@ -82,8 +85,9 @@ def explained(results: Results) -> list[Figure]:
             panels.pair_name(pair_of(question)),
             f"{question.paraphrase}: {verdict['verdict']}",
         )
-        panel.set_title(title)
-        return _explained_by_layer(panel, verdict)
+        drawn = _explained_by_layer(panel, verdict)
+        panel.set(title=title, ylabel=explained_heading(results.explained_metrics))
+        return drawn
 
     return sheets.lay_out(sheets.even_parts(results.questions), draw, _PANEL_SIZE)
 
@@ -107,7 +111,7 @@ def models_by_depth(results: Results) -> list[Figure]:
             xlabel="relative depth",
             xlim=(-0.03, 1.03),
             xticks=[0, 0.25, 0.5, 0.75, 1],
-            ylabel=heading("kl_explained"),
+            ylabel=explained_heading(results.explained_metrics),
         )
         panel.xaxis.set_major_formatter("{x:g}")
         if not drawn:

@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from relprobe.analysis.verdicts import ONE_SIDED_SHARE
 from relprobe.report import contents, standing
 from relprobe.report.census import describe
-from relprobe.report.formats import heading, shown
+from relprobe.report.formats import explained_heading, heading, shown
 from relprobe.report.methods import describe_method
 from relprobe.report.page import charts, differences, exhibits, overview
 from relprobe.report.page.evidence import evidence
@@ -38,6 +38,7 @@ def render(results: Results, command: str = "snakemake -j4 --") -> str:
     environment.globals |= {
         "charts": charts,
         "describe_census": describe,
+        "explained": explained_heading(results.explained_metrics),
         "heading": heading,
         "shown": shown,
         "percent": standing.percent,

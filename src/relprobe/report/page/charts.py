@@ -135,9 +135,9 @@ def layer_ticks(depth: int) -> list[Tick]:
     return [Tick(scale(layer), str(layer)) for layer in range(0, depth + 1, step)]
 
 
-def learning_chart(learning: pl.DataFrame, name: str, style: Style) -> Chart:
+def learning_chart(learning: pl.DataFrame, explained: str, name: str, style: Style) -> Chart:
     """The points are evenly spaced, since each has about twice the rows of the one before."""
     scale = Scale(0, len(learning) - 1)
     ticks = [Tick(scale(index), f"{count:,}") for index, count in enumerate(learning["rows"])]
     probe = curve(name, style, [tick.position for tick in ticks], learning.to_dicts())
-    return Chart("KL explained by training rows", "training rows", ticks, [probe])
+    return Chart(f"{explained} by training rows", "training rows", ticks, [probe])

@@ -8,11 +8,11 @@ import polars as pl
 from relprobe.analysis.verdicts.findings import MIN_STRONG_EXPLAINED, THRESHOLDS
 from relprobe.report import replies, standing
 from relprobe.report.comparisons import VERDICT_LAYER
-from relprobe.report.formats import Table, shown
+from relprobe.report.formats import Table, heading, shown
 from relprobe.report.page import charts
 from relprobe.report.palette import SHARES, VERDICT_POINT
 from relprobe.report.results import Results, for_question
-from relprobe.scoring import metrics
+from relprobe.scoring.targets import Numbers
 from relprobe.storage.paths import Question
 from relprobe.storage.stamps import Record
 
@@ -24,11 +24,21 @@ _FINDINGS = {
     ),
     "reads_distribution": (
         "Does it predict the whole distribution?",
-        "ratio of its KL explained to that on a planted relation",
+        "ratio of its {explained} to that on a planted relation",
     ),
-    "beyond_words": ("Does it add to n-grams?", "gain in KL explained"),
-    "beyond_label": ("Does it add to the label?", "gain in KL explained"),
-    "linear_enough": ("Is a linear probe enough?", "non-linear probe's gain in KL explained"),
+    "beyond_words": ("Does it add to n-grams?", "gain in {explained}"),
+    "beyond_label": ("Does it add to the label?", "gain in {explained}"),
+    "linear_enough": ("Is a linear probe enough?", "non-linear probe's gain in {explained}"),
+}
+_FINDINGS_FOR_NUMBERS = _FINDINGS | {
+    "reads_answer": (
+        "Does the probe predict the numbers better than chance?",
+        "gain in {explained} over the controls",
+    ),
+    "reads_distribution": (
+        "Does it predict them closely?",
+        "ratio of its {explained} to that on a planted relation",
+    ),
 }
 _GAINS_IN_SHARE = ("beyond_words", "beyond_label", "linear_enough")
 _DISAGREEMENT_ROWS = 8
@@ -85,7 +95,9 @@ def _rule(name: str, verdict: Record) -> str:
 
 def _findings(verdict: Record) -> list[Finding]:
     findings = []
-    for name, (question, measure) in _FINDINGS.items():
+    wordings = _FINDINGS_FOR_NUMBERS if verdict["metric"] == Numbers.explained else _FINDINGS
+    for name, (question, measure_template) in wordings.items():
+        measure = measure_template.format(explained=heading(verdict["metric"]))
         if outcome := verdict[name]:
             # The interval is stored under the finding's name, and the estimate under a longer one.
             scores = verdict | {name: verdict[f"{name}_estimate"]}
@@ -107,15 +119,16 @@ def _layer_chart(verdict: Record, depth: int) -> charts.Chart:
     curves.append(charts.curve(_PROBE.name, _PROBE.style, positions, by_layer))
     number = standing.share_as_row(verdict, "explained")
     curves.append(charts.curve(*VERDICT_POINT, [scale(verdict["layer"])], [number]))
-    return charts.Chart("KL explained by layer", "layer", charts.layer_ticks(depth), curves)
+    title = f"{heading(verdict['metric'])} by layer"
+    return charts.Chart(title, "layer", charts.layer_ticks(depth), curves)
 
 
 def _disagreements(results: Results, question: Question) -> Table:
     """The test rows on which the probe's KL from the model is largest."""
     best_cell = results.best(question)
     rows = results.rows_of(best_cell)
-    log_probs = results.predictions(best_cell)
-    kl = metrics.kl_rows(rows.test.probs, log_probs)
+    predicted = results.predictions(best_cell)
+    kl = rows.target.kl_rows(rows.test.values, predicted)
     worst = np.argsort(-kl, kind="stable")[:_DISAGREEMENT_ROWS]
     worst_rows = rows.test[worst]
     answers = results.answer_words(question)
@@ -123,15 +136,23 @@ def _disagreements(results: Results, question: Question) -> Table:
     def top_answers(probs: np.ndarray) -> list[str]:
         return [f"{answers[row.argmax()]} ({row.max():.2f})" for row in probs]
 
-    table = pl.DataFrame(
-        {
-            "id": worst_rows.ids,
-            "context": rows.texts(worst_rows).tolist(),
+    def numbers(values: np.ndarray) -> list[str]:
+        return [", ".join(f"{number:.4g}" for number in row) for row in values]
+
+    if isinstance(rows.target, Numbers):
+        columns: dict[str, object] = {
+            "true": numbers(worst_rows.values),
+            "probe": numbers(predicted[worst]),
+        }
+    else:
+        columns = {
             "label": [answers[label] if label >= 0 else None for label in worst_rows.labels],
             "model": top_answers(worst_rows.probs),
-            "probe": top_answers(np.exp(log_probs[worst])),
+            "probe": top_answers(np.exp(predicted[worst])),
             "kl": kl[worst],
         }
+    table = pl.DataFrame(
+        {"id": worst_rows.ids, "context": rows.texts(worst_rows).tolist(), **columns}
     )
     if not results.show_texts:
         table = table.drop("context")
@@ -145,7 +166,7 @@ def _controls(results: Results, question: Question) -> list[Control]:
     at_layer = pl.col("layer").is_null() | (pl.col("layer") == verdict["layer"])
     cells = for_question(results.control_metrics, question).filter(at_layer)
     gains = for_question(results.comparisons, question).filter(
-        between="methods", basis=VERDICT_LAYER, method=results.probe, metric="kl_explained"
+        between="methods", basis=VERDICT_LAYER, method=results.probe, metric=verdict["metric"]
     )
     gain_over = {
         row["against"]: standing.difference_text(row, "difference") for row in gains.to_dicts()
@@ -154,7 +175,7 @@ def _controls(results: Results, question: Question) -> list[Control]:
         Control(
             method=cell["method"],
             target=cell["target"],
-            explained=standing.percent(cell, "kl_explained") if is_informative else "–",
+            explained=standing.percent(cell, verdict["metric"]) if is_informative else "–",
             gain=gain_over.get(cell["target"], "–") if is_informative else "–",
         )
         for cell in cells.to_dicts()
@@ -169,7 +190,9 @@ def evidence(results: Results, question: Question) -> Evidence:
             findings=_findings(verdict),
             charts=[
                 _layer_chart(verdict, results.depth(question)),
-                charts.learning_chart(for_question(results.learning, question), *_PROBE),
+                charts.learning_chart(
+                    for_question(results.learning, question), heading(verdict["metric"]), *_PROBE
+                ),
             ],
         )
     return Evidence(
