@@ -1,6 +1,7 @@
 """`probe_features`, and probes of single attention heads on vectors with a planted answer."""
 
 import numpy as np
+import polars as pl
 import pytest
 import tiny
 import torch
@@ -10,6 +11,7 @@ from reference import Reference
 import relprobe
 from relprobe import InputError
 from relprobe.config import Paraphrase
+from relprobe.data.split import split
 
 TEXTS, LABELS = map(list, zip(*tiny.starter("languages")[:160], strict=True))
 GROUPS = [row // 2 for row in range(len(TEXTS))]
@@ -24,7 +26,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.* are few")
 
 
 @pytest.mark.filterwarnings("ignore:1 texts are empty")
-@pytest.mark.parametrize("source", ["labels", "model"])
+@pytest.mark.parametrize("source", [pytest.param("labels", marks=pytest.mark.slow), "model"])
 def test_it_gives_the_numbers_of_probe_for_the_same_vectors(source, tmp_path):
     tiny.save_answering(tmp_path, 2, ANSWERS.values())
     texts = [*TEXTS[:5], "", *TEXTS[6:]]
@@ -124,15 +126,15 @@ def test_the_test_rows_do_not_choose_the_head():
     # Head 1 is perfect on the cells' test rows, and the worse head on all the others.
     rng = np.random.default_rng(1)
     labels = rng.integers(2, size=200)
-    heads = rng.normal(size=(200, 2, 1))
-    heads[:, 0, 0] += labels
-    first = relprobe.probe_features({1: heads}, labels=labels, per_head=True, folds=1)
-    test_ids = first._analysis.rows.test.ids
-    heads[:, 1, 0] += 0.3 * labels
-    heads[test_ids, 1, 0] = 5 * (labels[test_ids] - 0.5) + 0.01 * heads[test_ids, 1, 0]
+    heads = rng.normal(size=(200, 2, 4))
+    heads[:, :, 0] += np.outer(labels, [2.5, 1])
+    table = pl.DataFrame({"label": labels.astype(str), "group": range(200)})
+    is_test = (split(table, seed=0)["split"] == "test").to_numpy()
+    heads[is_test, 1] = 0
+    heads[is_test, 1, 0] = 20 * (labels[is_test] - 0.5)
     result = relprobe.probe_features({1: heads}, labels=labels, per_head=True, folds=1)
     scores = result.by_head.filter(method="klrp")
-    assert scores["auroc_gt"][1] == 1 > scores["auroc_gt"][0]
+    assert scores["kl"][1] < 0.1 * scores["kl"][0]
     assert scores["is_kept"].to_list() == [True, False] and result.verdict.fold_heads == "0"
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -18,8 +19,9 @@ _METRIC = "kl_explained"
 _PANEL_SIZE = (3.4, 2.3)
 _MAX_COLUMNS = 2
 _MAX_LAYER_TICKS = 10
-_KEPT = Style("#D55E00", ".")
-_BEST = Style("#D55E00", "*")
+_MARK: dict[str, Any] = {"color": "#D55E00", "linestyle": "", "mec": "white", "mew": 0.5}
+_KEPT = _MARK | {"marker": ".", "markersize": 8, "label": "a layer's best on validation rows"}
+_BEST = _MARK | {"marker": "*", "markersize": 10, "label": "the best of all layers"}
 
 
 def _heatmap(panel: Axes, scores: pl.DataFrame, highest: float) -> None:
@@ -34,9 +36,8 @@ def _heatmap(panel: Axes, scores: pl.DataFrame, highest: float) -> None:
     panel.figure.colorbar(image, ax=panel, extend="min", label=f"{heading(_METRIC)} on test rows")
 
     kept = scores.filter("is_kept").sort("validation_kl", "layer")
-    for points, style, size in ((kept[1:], _KEPT, 7), (kept[:1], _BEST, 10)):
-        x, y = points.select("column", "head")
-        panel.plot(x, y, style.marker, color=style.colour, markersize=size, mec="white", mew=0.5)
+    panel.plot(kept["column"][1:], kept["head"][1:], **_KEPT)
+    panel.plot(kept["column"][0], kept["head"][0], **_BEST)
     step = math.ceil(len(layers) / _MAX_LAYER_TICKS)
     panel.set_xticks(range(0, len(layers), step), layers[::step])
     panel.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -53,10 +54,14 @@ def heatmaps(scores_by_title: Mapping[str, pl.DataFrame]) -> list[Figure]:
         (panel,) = stack
         _heatmap(panel, scores_by_title[title], highest)
         panel.set_title(title)
-        return {"a layer's best on validation rows": _KEPT, "the best of all layers": _BEST}
+        return {}
 
     titles = list(scores_by_title)
-    return sheets.lay_out(sheets.even_parts(titles, _MAX_COLUMNS), draw, _PANEL_SIZE)
+    figures = sheets.lay_out(sheets.even_parts(titles, _MAX_COLUMNS), draw, _PANEL_SIZE)
+    for figure in figures:
+        marks = figure.axes[0].lines
+        figure.legend(handles=marks, loc="outside lower center", ncols=2, frameon=False)
+    return figures
 
 
 def layer_by_head(results: Results) -> list[Figure]:
