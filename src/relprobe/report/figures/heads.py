@@ -20,8 +20,12 @@ _PANEL_SIZE = (3.4, 2.3)
 _MAX_COLUMNS = 2
 _MAX_LAYER_TICKS = 10
 _MARK: dict[str, Any] = {"color": "#D55E00", "linestyle": "", "mec": "white", "mew": 0.5}
-_KEPT = _MARK | {"marker": ".", "markersize": 8, "label": "a layer's best on validation rows"}
-_BEST = _MARK | {"marker": "*", "markersize": 10, "label": "the best of all layers"}
+_KEPT: dict[str, Any] = _MARK | {
+    "marker": ".",
+    "markersize": 8,
+    "label": "a layer's best on validation rows",
+}
+_BEST: dict[str, Any] = _MARK | {"marker": "*", "markersize": 10, "label": "the best of all layers"}
 
 
 def _heatmap(panel: Axes, scores: pl.DataFrame, highest: float) -> None:
