@@ -154,7 +154,8 @@ def test_snakemake_builds_the_whole_study_of_sites(tmp_path):
     project = sites_project(tmp_path, tiny.save(tmp_path / "weights", "gemma2", 2), 2)
     project.run("mine", "preflight")
     report = (tmp_path / STUDY / "report.html").read_text("utf-8")
-    assert "KL explained by each attention head" in report and "of layer" in report
+    assert "KL explained by each attention head" in report and "The probe reads" in report
+    assert "what the MLP adds to the stream, at the last token" in report
     assert project.plan() == {}
 
 

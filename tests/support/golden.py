@@ -42,9 +42,13 @@ def build(folder):
     config = project.config
     cells = "results/cells/m/d/q/chat"
     config["methods"] = config.get("methods", {}) | {
-        "asked": {"extends": "klrp", "reads": "prompt"}
+        "asked": {"extends": "klrp", "reads": "prompt"},
+        "klrp-attention": {"extends": "klrp", "reads": "attention"},
+        "klrp-mlp": {"extends": "klrp", "reads": "mlp"},
+        "by-head": {"extends": "klrp", "reads": "heads", "per_head": True},
     }
-    config["studies"]["mine"]["methods"] = [*load_config().methods, "asked"]
+    added_methods = ["asked", "klrp-attention", "klrp-mlp", "by-head"]
+    config["studies"]["mine"]["methods"] = [*load_config().methods, *added_methods]
     config["labellings"] = {
         "new": {"dataset": "d", "probes": f"{cells}/klrp/layer-1.json", "agreement": 0.5}
     }

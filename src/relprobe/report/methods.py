@@ -7,6 +7,13 @@ from typing import Any
 from relprobe.config import Method
 from relprobe.report.results import Results
 
+_SITES = {
+    "stream": "",
+    "attention": "what the attention adds to the stream, at ",
+    "mlp": "what the MLP adds to the stream, at ",
+    "heads": "the attention heads, at ",
+}
+
 
 def _first_paragraph(settings: Method) -> str:
     """The first paragraph of the docstring of a method's settings, on one line."""
@@ -15,7 +22,7 @@ def _first_paragraph(settings: Method) -> str:
     return " ".join(paragraph.split())
 
 
-def _describe_representation(reads: dict[str, Any]) -> str:
+def _describe_tokens(reads: dict[str, Any]) -> str:
     vector = "last token" if reads["pool"] == "last" else f"{reads['pool']} of the tokens"
     in_prompt = reads["in"] == "prompt"
     if in_prompt and not reads["span"]:
@@ -33,7 +40,8 @@ def _representations(results: Results, method: str) -> list[str]:
     for cell in cell_by_question.values():
         reads = results.read(cell.target)["provenance"].get("reads")
         if reads:
-            descriptions.append(_describe_representation(reads))
+            site = _SITES[reads.get("site", "stream")]
+            descriptions.append(site + _describe_tokens(reads))
     return list(dict.fromkeys(descriptions))
 
 
