@@ -35,6 +35,7 @@ RUNS = [
     ("labelling", [QUESTION, "--fitted", "30", "--agreement", "0.5"], "true agreement"),
     ("leading_token", ["WEIGHTS"], "line break"),
     pytest.param("limits", ["--toy"], "12 answers", marks=pytest.mark.slow),
+    pytest.param("monitor", [PAPER_DATA], "1,314 conversations", marks=needs_paper_data),
     pytest.param("precision", ["--toy", "WEIGHTS"], "nf4", marks=pytest.mark.slow),
     ("recipes", ["mine"], "shrunk"),
     pytest.param("steering", ["CITIES", "--toy", "WEIGHTS"], "flip_rate", marks=pytest.mark.slow),

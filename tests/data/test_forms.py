@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from relprobe.analysis.transfer import transfer_scores
+from relprobe.analysis.transfer import Unseen
 from relprobe.config import Dataset, Paraphrase
 from relprobe.data.answer_keys import answers_from_labels
 from relprobe.data.context import contexts_of, places_of
@@ -107,7 +107,7 @@ def test_transfer_leaves_out_a_group_value_that_was_trained_on(tmp_path):
         rows_of(split(built(tmp_path, rows, group="city")[0], seed))
         for seed, rows in enumerate((cities, negated))
     )
-    scores = transfer_scores(source, target, np.log(target.test.probs))
+    scores = Unseen(source, target, np.log(target.test.probs)).scores()
     assert (
         0 < scores["n_test"] == len(set(source.test.ids) & set(target.test.ids)) < scores["n_seen"]
     )

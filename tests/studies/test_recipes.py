@@ -1,6 +1,8 @@
-"""The recipes in the docs, as they stand, with a tiny model in the place of the real one."""
+"""The recipes in the docs, as they stand, with a tiny model in the place of the real one.
 
-import json
+The monitor's recipe is in test_monitor.py.
+"""
+
 import re
 
 import polars as pl
@@ -33,13 +35,6 @@ def run(tmp_path):
     )
     exam[:45].write_ndjson(tmp_path / "train.jsonl")
     exam[45:].write_ndjson(tmp_path / "test.jsonl")
-    talks = (
-        [{"role": "user", "content": text * 6}, {"role": "assistant", "content": text}]
-        for text in texts[:50]
-    )
-    (tmp_path / "chats.jsonl").write_text(
-        "\n".join(json.dumps({"conversation": talk}) for talk in talks)
-    )
 
     def run(index, change=lambda config: None):
         config = yaml.safe_load(RECIPES[index])
@@ -75,16 +70,6 @@ def test_an_exam(run):
     assert "choice/own-words: 30 rows lack an option" in shown
     assert set(cells.select("n_train", "n_test").rows()) == {(45, 15)}
     assert verdicts.select("folds", "n_tested").rows() == [(1, 15)] * 2
-
-
-def test_a_conversation_monitor(run, tmp_path):
-    _, cells, verdicts = run(2)
-    assert "rank_correlation_low" in cells.columns and verdicts["n_tested"][0] == 50
-    controls = pl.read_parquet(tmp_path / "results/studies/mine/controls.parquet")
-    assert set(controls["method"]) == {"klrp-mean", "random-mean", "constant", "lexical"}
-    files = tmp_path / "chats.jsonl", verdicts["cell"][0], tmp_path / "out.parquet"
-    summary = relprobe.label(*files, folder=tmp_path, check=False)
-    assert summary["queries"]["politeness"]["probe"] == 50
 
 
 def test_labels_only(run, tmp_path):

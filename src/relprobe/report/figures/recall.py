@@ -66,7 +66,7 @@ def recall(results: Results) -> list[Figure]:
         rate_panel.yaxis.set_minor_locator(NullLocator())
         rate_panel.set(
             xlabel="false-positive rate asked for",
-            ylabel="false-positive rate reached",
+            ylabel="rate reached",
             ylim=(-0.001, _MARGIN_FACTOR),
         )
         probe_name = f"{results.probe}, layer {results.best(question).layer}"
