@@ -12,7 +12,7 @@ from relprobe.data.rows import Rows
 from relprobe.errors import InputError
 from relprobe.probes import Features
 from relprobe.scoring.detection import Detector, detection_scores, log_odds, negatives_among
-from relprobe.scoring.scores import AnsweredRows, probe_scores
+from relprobe.scoring.scores import probe_scores
 
 
 class Layer:
@@ -80,11 +80,7 @@ def score_fit(
     rows: Rows, settings: Method, features: Features | None, fit: probes.Fit
 ) -> FittedCell:
     test = rows.test
-
-    def inputs_of(part: AnsweredRows) -> Array:
-        return features(part.ids) if features else rows.texts(part)
-
-    test_inputs = inputs_of(test)
+    test_inputs = features(test.ids) if features else rows.texts(test)
 
     def scores_of(log_probs: Array) -> dict[str, Any]:
         return probe_scores(test, log_probs, rows.log_constant, settings.has_kl, rows.ratings)
@@ -101,16 +97,20 @@ def score_fit(
     agreement = float((log_probs.argmax(axis=1) == test.likeliest).mean())
     weights = fit.weights
     if rows.positive is not None:
-        negatives = negatives_among(rows.for_thresholds, rows.positive, rows.all)
-        scores = np.empty(0)
-        if len(negatives):
-            scores = log_odds(
-                predictions(settings.kind, weights, inputs_of(negatives)), rows.positive
-            )
-        detector = Detector(rows.positive, scores)
+        detector = _detector(rows, rows.positive, settings, features, weights)
         values |= detection_scores(detector, test, log_probs, rows.all)
         weights = weights | detector.arrays()
     return FittedCell(values, weights, log_probs, agreement)
+
+
+def _detector(
+    rows: Rows, positive: int, settings: Method, features: Features | None, weights: probes.Weights
+) -> Detector:
+    negatives = negatives_among(rows.for_thresholds, positive, rows.all)
+    if not len(negatives):
+        return Detector(positive, np.empty(0))
+    inputs = features(negatives.ids) if features else rows.texts(negatives)
+    return Detector(positive, log_odds(predictions(settings.kind, weights, inputs), positive))
 
 
 def fit_cell(
