@@ -135,6 +135,17 @@ def test_transfer_follows_the_positive_answer_to_another_column():
     assert (scores["recall_5pct"], scores["fpr_5pct"], scores["n_positives"]) == (1, 0, 10)
 
 
+def test_rows_that_trained_the_probe_or_set_its_threshold_are_not_scored():
+    source = rows_of([0, 1] * 100)
+    seen = source.whole_table.filter(split="train")
+    probs = np.eye(2)[seen["id"].to_numpy() % 2]
+    all_tested = seen.with_columns(split=pl.lit("test"), validation=False)
+    target = Rows(all_tested, LABELS, probs, np.ones(len(seen)), positive="bad")
+    unseen = Unseen(source, target, log_softmax(probs))
+    scores = unseen.scores(detector=Detector(1, np.zeros(30)))
+    assert (scores["n_test"], scores["n_seen"], scores["recall_5pct"]) == (0, 160, None)
+
+
 def test_positive_must_be_one_of_two_labels():
     for answers, message in ((["a", "b", "c"], "two answers"), (["x", "y"], "`x` or `y`")):
         with pytest.raises(ValueError, match=message):

@@ -195,6 +195,26 @@ def test_a_data_set_that_cannot_be_evaluated_is_refused(keys, error, monitor, in
         stages_with(monitor, lambda config: config["studies"]["mine"].update(keys))
 
 
+def test_a_notebooks_probe_flags_too(monitor, in_folder, tmp_path):
+    rows = chats(240, seed=0)
+    result = relprobe.probe(
+        "weights",
+        [row["conversation"] for row in rows],
+        labels=[row["label"] for row in rows],
+        from_="labels",
+        positive="opinion",
+        reads=monitor.config["representations"]["reply"],
+        methods=["klrp"],
+        layers=[1],
+        folds=1,
+    )
+    output = tmp_path / "out.csv"
+    options = {"messages": "conversation", "false_positives": 0.05}
+    summary = relprobe.label("harmless.jsonl", result.probe(), output, **options)
+    threshold = summary["queries"]["query"]["flag"]["threshold"]
+    assert threshold == pytest.approx(monitor.json(CELL)["threshold_5pct"], abs=1e-2)
+
+
 def card_functions(folder):
     card = (folder / "README.md").read_text("utf-8")
     names = {}

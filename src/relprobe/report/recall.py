@@ -25,12 +25,7 @@ def detecting_questions(results: Results) -> list[Question]:
 
 def applied_to(source: Question, row: Record) -> str:
     """The name of the rows that a record of a cell or of transfer is about."""
-    target = Question(*(row[field] for field in Question._fields))
-    if target == source:
-        return TEST_ROWS
-    if target._replace(dataset=source.dataset) == source:
-        return target.dataset
-    return f"{target.dataset}/{target.query}/{target.paraphrase}"
+    return TEST_ROWS if row["dataset"] == source.dataset else str(row["dataset"])
 
 
 def _shown_cells(results: Results, question: Question) -> list[Cell]:
@@ -73,16 +68,19 @@ def _records_by_rate(cell: Cell, row: Record) -> list[Record]:
 
 
 def table(results: Results) -> pl.DataFrame:
-    """A row for each probe, each set of rows that it was applied to, and each rate."""
-    transfer = results.table(paths.TRANSFER)
+    """A row for each probe, each data set that its question is asked about, and each rate."""
+    on_other_data = results.table(paths.TRANSFER).filter(
+        pl.col("dataset") != pl.col("source_dataset"),
+        query=pl.col("source_query"),
+        paraphrase=pl.col("source_paraphrase"),
+    )
     records = []
     for question in detecting_questions(results):
         for cell in _shown_cells(results, question):
             (on_test_rows,) = results.all_metrics.filter(target=cell.target).to_dicts()
             records += _records_by_rate(cell, on_test_rows)
-            for row in transfer.filter(probe=cell.target).to_dicts():
-                if applied_to(question, row) != TEST_ROWS:
-                    records += _records_by_rate(cell, row)
+            for row in on_other_data.filter(probe=cell.target).to_dicts():
+                records += _records_by_rate(cell, row)
     return frame(records).cast({"negatives_needed": pl.Int64})
 
 

@@ -184,7 +184,8 @@ def _scored(applied: Applied, verdict_cell: Cell) -> tuple[Record, list[Record]]
     origin = {"probe": probe.target, "method": probe.method, "converged": applied.converged}
     scores = unseen.scores(probe.settings.has_kl, applied.detector)
     curve = []
-    if applied.detector and probe.cell == verdict_cell:
+    is_same_wording = applied.question._replace(dataset=probe.question.dataset) == probe.question
+    if applied.detector and probe.cell == verdict_cell and is_same_wording:
         curve = [names | point | origin for point in unseen.recall_curve(applied.detector)]
     return names | scores | origin, curve
 
