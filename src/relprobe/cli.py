@@ -91,7 +91,9 @@ def _paraphrases_to_try(args: argparse.Namespace, config: Config) -> dict[str, P
     wordings = [{"prompt": prompt, "cue": cue} for prompt in args.prompt for cue in cues]
     cues_of_templates = cues if args.max_tokens else [""]
     wordings += [
-        {"template": template, "cue": cue} for template in args.template for cue in cues_of_templates
+        {"template": template, "cue": cue}
+        for template in args.template
+        for cue in cues_of_templates
     ]
     for number, wording in enumerate(wordings, 1):
         paraphrases[f"wording {number}"] = validated(Paraphrase, shared_keys | wording)

@@ -11,7 +11,6 @@ from relprobe import probes
 from relprobe.analysis.fit_cell import Layer, training_of
 from relprobe.analysis.predictions import predictions
 from relprobe.analysis.verdicts.crossfit import fold_splits
-from relprobe.arrays import Array
 from relprobe.config import Method
 from relprobe.config.queries import REPLY_FIELD
 from relprobe.data.context import FIELD

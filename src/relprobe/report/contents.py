@@ -14,7 +14,9 @@ from relprobe.plan.catalogue import intervention_schemas
 PAPER_MODELS = ("llama-3.1-8b", "gemma-2-2b")
 
 _PROBE_KINDS = tuple(probes.kinds())
-Source = Literal["cells", "controls", "verdicts", "transfer", "comparisons", "projections", "settling"]
+Source = Literal[
+    "cells", "controls", "verdicts", "transfer", "comparisons", "projections", "settling"
+]
 REPLIES = "generate"
 """This counts as a kind of method that a study has if one of its paraphrases has `generate`."""
 

@@ -176,11 +176,11 @@ class Preflight(ModelStage):
     ) -> Record:
         """The trial of one question, with its estimated costs. It adds its checks to `checks`."""
         from relprobe.analysis import device_checks, wording_trial
+        from relprobe.analysis.reply_trial import try_replies
         from relprobe.data.context import contexts_of
         from relprobe.lm.answers import answers
         from relprobe.lm.reach import refuse_unreachable
         from relprobe.lm.reply_prompt import ReplyPrompter
-        from relprobe.analysis.reply_trial import try_replies
 
         question = wording.question
         model = self.network.model
@@ -194,7 +194,9 @@ class Preflight(ModelStage):
         if isinstance(prompter, ReplyPrompter):
             with located(wording.config_key):
                 trial = try_replies(model, prompter, sample, table)
-            estimates["bytes"] += self._bytes_along_replies(len(table) * prompter.generation.samples)
+            estimates["bytes"] += self._bytes_along_replies(
+                len(table) * prompter.generation.samples
+            )
             return trial | estimates
 
         contexts = contexts_of(sample)

@@ -67,7 +67,9 @@ class ReportStage(StudyStage):
             kinds = " or ".join(f"`{kind}`" for kind in exhibit.kinds)
             raise InputError(f"`{name}` needs a method of kind {kinds}, and `{study}` has none.")
         if contents.REPLIES in exhibit.kinds and not grid.questions_with_replies(study):
-            raise InputError(f"`{name}` needs a paraphrase with `generate`, and `{study}` has none.")
+            raise InputError(
+                f"`{name}` needs a paraphrase with `generate`, and `{study}` has none."
+            )
         return cls.sources_of(grid, study, exhibit.reads)
 
     @staticmethod
