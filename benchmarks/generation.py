@@ -84,11 +84,9 @@ def compare(model, case, n_rows):
     best_size = min(runs, key=lambda size: runs[size][0])
     theirs, expected = runs[best_size]
     n_equal = sum(a == b for a, b in zip(replies["tokens"].to_list(), expected, strict=True))
-    print(
-        f"| {case.name} | {n_rows} | {replies['finished'].sum()} | {theirs:.1f} (batch {best_size}) "
-        f"| {ours:.1f} | {theirs / ours:.1f}× | {n_equal} |",
-        flush=True,
-    )
+    times = f"{theirs:.1f} (batch {best_size}) | {ours:.1f} | {theirs / ours:.1f}×"
+    n_finished = replies["finished"].sum()
+    print(f"| {case.name} | {n_rows} | {n_finished} | {times} | {n_equal} |", flush=True)
 
 
 def main():

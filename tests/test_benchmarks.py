@@ -34,6 +34,7 @@ RUNS = [
     ),
     ("contexts", ["--toy"], "GB"),
     ("encoding", [f"{ACTIVATIONS}/part-0.parquet"], "of the raw size"),
+    pytest.param("generation", ["--toy", "WEIGHTS"], "× | 4 |", marks=pytest.mark.slow),
     pytest.param("gpu", ["--toy"], "| toy gemma2 | int8 |", marks=pytest.mark.slow),
     pytest.param("jacobians", ["--toy", "WEIGHTS"], "GB", marks=pytest.mark.slow),
     ("labelling", [QUESTION, "--fitted", "30", "--agreement", "0.5"], "true agreement"),

@@ -78,8 +78,8 @@ def outcomes_of(
     row_of_reply = np.repeat(np.arange(len(contexts)), prompter.generation.samples)
     paraphrase = prompter.whole_paraphrase
     if paraphrase.grade:
-        all_labels = [labels[row] for row in row_of_reply]
-        scored = graded(paraphrase, replies, all_labels, asked["starts_in_thought"])
+        all_labels = [labels[row] for row in row_of_reply.tolist()]
+        scored = graded(paraphrase, replies, all_labels, bool(asked["starts_in_thought"]))
         return Outcomes.of(asked, replies, scored)
 
     assert model

@@ -14,8 +14,10 @@ from relprobe.analysis.verdicts.curves import learning_curve
 from relprobe.analysis.verdicts.findings import THRESHOLDS
 from relprobe.api.saving import save
 from relprobe.api.session import QUESTION, STUDY, Session
+from relprobe.api.session_replies import SessionReplies
 from relprobe.errors import InputError
 from relprobe.labelling.saved_probe import Probe
+from relprobe.report.replies import aurocs_in_words
 from relprobe.report.results import best_on_validation, frame
 from relprobe.storage.paths import Cell
 
@@ -39,7 +41,8 @@ class Result:
         self.llm = session.model_scores
         """The model's scores against the labels, as in `llm.json`."""
         self._best = best_on_validation(self.controls, QUESTION, controls[0].method)
-        row = verdict_row(STUDY, self._best, session.rows, self.llm, session.evidence)
+        self._judged_rows = session.rows_reading(session.grid.methods[self._best.method].reads)
+        row = verdict_row(STUDY, self._best, self._judged_rows, self.llm, session.evidence)
         self.verdict = SimpleNamespace(**row)
         """A row of `verdicts.csv`, as attributes."""
         self.by_layer = frame(row["by_layer"])
@@ -55,10 +58,38 @@ class Result:
     @cached_property
     def learning(self) -> pl.DataFrame:
         """The KL explained with fewer training rows."""
-        rows = self._session.rows
+        rows = self._judged_rows
         evidence = self._session.evidence
         tested = rows.all[rows.places(evidence["ids"])]
         return frame(learning_curve(tested, evidence))
+
+    @property
+    def _replies(self) -> SessionReplies:
+        if not self._session.replies:
+            raise InputError("The model wrote no replies: pass `generate`.")
+        return self._session.replies
+
+    @property
+    def replies(self) -> pl.DataFrame:
+        """Each reply, with its `outcome`: its grade, or its likeliest answer after the cue."""
+        return self._replies.outcomes.named()
+
+    @property
+    def free_controls(self) -> pl.DataFrame:
+        """The verdict's probe beside what the model reveals about its replies without one."""
+        return frame(self.verdict.free_controls)
+
+    @property
+    def settling(self) -> pl.DataFrame:
+        """The KL explained of each reply's outcome, before the reply and at points along it."""
+        return frame(self._replies.settling)
+
+    def plot_settling(self) -> "Figure":
+        from relprobe.report.figures import house_style
+        from relprobe.report.figures.settling import of_one_question
+
+        with house_style():
+            return of_one_question(self.settling)
 
     def probe(self, layer: int | None = None, method: str | None = None) -> Probe:
         """A fitted probe. By default it is the one that the verdict is about."""
@@ -112,7 +143,12 @@ class Result:
             return overview(vars(self.verdict), self.learning)
 
     def __repr__(self) -> str:
-        return f"{self.verdict.verdict}: {self.verdict.sentence}"
+        return f"{self.verdict.verdict}: {self._sentences}"
+
+    @property
+    def _sentences(self) -> str:
+        aurocs = aurocs_in_words(self.verdict.free_controls)
+        return f"{self.verdict.sentence} AUROC: {aurocs}." if aurocs else str(self.verdict.sentence)
 
     def _repr_html_(self) -> str:
         picture = b64encode(self.plot()._repr_png_()).decode()  # type: ignore[attr-defined]
@@ -123,7 +159,7 @@ class Result:
         )
         return (
             f"<p><b>{self.verdict.verdict}</b>, at layer {self.verdict.layer}. "
-            f"{escape(self.verdict.sentence)}</p><p>{' · '.join(findings)}</p>"
+            f"{escape(self._sentences)}</p><p>{' · '.join(findings)}</p>"
             '<img alt="KL explained and F1 by layer" width="900" '
             f'src="data:image/png;base64,{picture}">'
         )

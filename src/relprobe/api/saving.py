@@ -19,6 +19,7 @@ from relprobe.lm.quantisation import BITSANDBYTES
 from relprobe.lm.wrapped import Wrapped
 from relprobe.plan.grid import Grid
 from relprobe.stages import Stage, ancestors
+from relprobe.stages._reply_answers import ReplyAnswers
 from relprobe.stages._stored_activations import StoredActivations
 from relprobe.stages.extract_answers import Answers
 from relprobe.stages.fetch_model import FetchedModel
@@ -85,12 +86,18 @@ def _write_results(session: Session, model: LanguageModel) -> None:
     contexts = Contexts.from_config(grid, QUESTION.dataset)
     build(contexts.texts)
     build(contexts)
-    if not contexts.table().equals(session.rows.whole_table):
+    if not contexts.table().equals(session.contexts):
         return  # The file reads back differently, so the workflow must compute all results again.
 
     answers = Answers.from_config(grid, QUESTION, 0)
-    answers.write(session.answered, model)
     written: list[Stage] = [answers]
+    if session.replies:
+        assert isinstance(answers, ReplyAnswers)
+        answers.generations.write(session.replies.table, session.answered.asked, model)
+        answers.write_outcomes(session.replies.outcomes)
+        written.insert(0, answers.generations)
+    else:
+        answers.write(session.answered, model)
     for name, vectors in session.vectors.items():
         (shard,) = StoredActivations.named(grid, QUESTION, name).parts
         shard.write([vectors], model, session.reading_warnings[name])

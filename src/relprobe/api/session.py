@@ -11,6 +11,7 @@ from relprobe.analysis.fit_cell import FittedCell, Layer, fit_cell
 from relprobe.analysis.verdicts.crossfit import cross_fit
 from relprobe.analysis.wording_trial import prompter_for
 from relprobe.api.arguments import Source
+from relprobe.api.session_replies import SessionReplies
 from relprobe.api.vector_memory import remembered_vectors
 from relprobe.arrays import Array
 from relprobe.config import Intervention, Method, Representation, load_config
@@ -51,6 +52,7 @@ class Session:
         self.vectors: dict[str, Array] = {}
         """The vectors of each representation, as rows × layers × width."""
         self.reading_warnings: dict[str, list[str]] = {}
+        self.replies: SessionReplies | None = None
         self._model = model
         self._seed = self.grid.config.seed
         self._paraphrase = self.grid.paraphrase(QUESTION)
@@ -64,7 +66,7 @@ class Session:
         texts, self._census = texts_from(ReadRows(input_rows), dataset)
         self._table = split(texts, self._seed)
         # These labels were given for this very query, so it is a mistake if they do not suit it.
-        if answers := self._paraphrase.answers:
+        if (answers := self._paraphrase.answers) and not self._paraphrase.grade:
             check_labels_have_answers(self._table, list(answers), "labels")
 
     def run(self) -> None:
@@ -81,12 +83,13 @@ class Session:
             )
 
         self.answered = self._answers()
-        self.rows = Rows.as_asked(self._table, self.answered, self._paraphrase)
+        self.rows = self._rows()
         self.model_scores = model_scores(self.rows.all, self.rows.ratings, self.rows.token_mass)
         for name, reads in representations.items():
-            prompter = self._prompter if reads.within == "prompt" else None
+            prompter = None if reads.within == "context" else self._prompter
+            table = self.replies.samples if self.replies and reads.within == "reply" else self._table
             self.vectors[name] = remembered_vectors(
-                self.source, self._model, contexts, reads, prompter, name
+                self.source, self._model, contexts_of(table), reads, prompter, name
             )
         with progress("cells", len(cells) + 1, "cell") as bar:
             for cell in cells:
@@ -94,11 +97,18 @@ class Session:
                 bar.update()
             self.evidence = self._cross_fit()
             bar.update()
+        if self.replies:
+            self.replies.find_settling(self.grid.study(STUDY).folds, self._seed)
 
     def _representations_read_by(self, cells: list[Cell]) -> dict[str, Representation]:
         methods = [self.grid.methods[cell.method] for cell in cells if cell.layer is not None]
         names = dict.fromkeys(self.grid.reads(QUESTION, method) for method in methods)
         return {name: self.grid.representation(name) for name in names}
+
+    @property
+    def contexts(self) -> pl.DataFrame:
+        """The texts with their split."""
+        return self._table
 
     @property
     def warnings(self) -> list[str]:
@@ -117,13 +127,26 @@ class Session:
     def _answers(self) -> Answered:
         if self._paraphrase.source == "labels":
             return answers_from_labels(self._paraphrase, self._table, self._table, "labels")
+        if self._paraphrase.generate:
+            self.replies = SessionReplies(self._model, self._prompter, self._paraphrase, self._table)
+            return self.replies.outcomes.answered()
         return steps.answers_from_model(self._model, self._prompter, self._table, "answers")
+
+    def _rows(self) -> Rows:
+        if self.replies:
+            return self.replies.rows_at(None)
+        return Rows.as_asked(self._table, self.answered, self._paraphrase)
+
+    def rows_reading(self, representation: str) -> Rows:
+        """The rows of the probes that read this representation."""
+        share = self.grid.representation(representation).share_of_reply
+        return self.replies.rows_at(share) if self.replies else self.rows
 
     def _features(self, method: Method, layer: int) -> Layer:
         return self._layer(self.grid.reads(QUESTION, method), layer)
 
     def _read_layer(self, representation: str, layer: int) -> Layer:
-        ids = self._table["id"].to_numpy()
+        ids = self.rows_reading(representation).whole_table["id"].to_numpy()
         return Layer(lambda _: self.vectors[representation][:, layer], ids)
 
     def _fit_once(self, cell: Cell) -> FittedCell:
@@ -139,7 +162,8 @@ class Session:
         features = self._features(method, layer)
         if not isinstance(method, Intervention):
             extra = self._extra(method, layer)
-            return fit_cell(self.rows, method, features, self._seed, extra=extra)
+            rows = self.rows_reading(method.reads)
+            return fit_cell(rows, method, features, self._seed, extra=extra)
         probe: Weights = {}
         if "probe" in method.needs:
             probe = self._fit_once(cell._replace(method="klrp")).weights
@@ -184,6 +208,5 @@ class Session:
         fields = self._paraphrase.fields_seen(dataset.named, within)
         features = partial(self._features, judged)
         layers = list(fitted_by_layer)
-        return cross_fit(
-            self.rows, judged, features, layers, study.folds, self._seed, cell_fit, fields
-        )
+        rows = self.rows_reading(judged.reads)
+        return cross_fit(rows, judged, features, layers, study.folds, self._seed, cell_fit, fields)

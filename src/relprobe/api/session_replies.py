@@ -1,7 +1,6 @@
 """The replies of a notebook's question, and what is computed from them."""
 
 from functools import cache
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -35,7 +34,8 @@ class SessionReplies:
         self.rows_at = cache(lambda share: self.outcomes.rows(table, paraphrase, share))
         """The rows of a probe that reads this share of each reply, or no reply with `None`."""
 
-    def settling(self, folds: int | None, seed: int) -> list[dict[str, Any]]:
+    def find_settling(self, folds: int | None, seed: int) -> None:
+        """Fill `settling` with the curve along the replies."""
         chunks = replying.vectors_along_replies(
             self._model, self._prompter, self.samples, "along the replies"
         )
@@ -46,4 +46,4 @@ class SessionReplies:
             at_point = vectors[:, SHARES_OF_REPLY.index(share), layers.index(layer)]
             return Layer(lambda _: at_point, self.samples["id"].to_numpy())
 
-        return settling_curve(self.rows_at, features, layers, folds, seed, self._fields)
+        self.settling = settling_curve(self.rows_at, features, layers, folds, seed, self._fields)

@@ -131,7 +131,7 @@ class Dataset(Reading):
     row."""
     label: Text | None = None
     """The column of true answers. It is optional, since probes are fitted to the model's
-    answers."""
+    answers. A label may be a JSON list of accepted spellings."""
     group: Text | None = None
     """A column of groups. Rows with the same value stay on the same side of the split."""
     unlabelled: Annotated[list[Text], OneOrMore] = []  # noqa: RUF012

@@ -124,7 +124,7 @@ class Paraphrase(Entry):
             return self
         if self.source != "model":
             raise ValueError(
-                f"`from: {self.source}` does not ask the model, so it cannot `generate`"
+                f"`from: {self.source}` asks no model, so it cannot `generate`"
             )
         if bool(self.grade) == bool(self.cue):
             raise ValueError("with `generate`, give either a `grade`, or a `cue` and `answers`")

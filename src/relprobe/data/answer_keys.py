@@ -10,7 +10,7 @@ import polars as pl
 
 from relprobe.config import MAX_ANSWERS, Paraphrase
 from relprobe.config.values import fold
-from relprobe.data.spellings import refuse_lists
+from relprobe.data.spellings import refuse_lists, spellings_of
 from relprobe.errors import InputError, listing
 from relprobe.scoring.scores import Answered, Scored
 
@@ -44,9 +44,17 @@ def _matching_indexes(contexts: pl.DataFrame, labels: Iterable[str]) -> pl.Serie
     candidates = []
     for lookup in lookups:
         for column in contexts.select("^(label|class_number)$"):
-            indexes = {value: lookup.get(fold(value)) for value in column.drop_nulls().unique()}
+            indexes = {value: _index_of(value, lookup) for value in column.drop_nulls().unique()}
             candidates.append(column.replace_strict(indexes, default=-1, return_dtype=pl.Int64))
     return min(candidates, key=pl.Series.null_count)
+
+
+def _index_of(label: str, lookup: dict[str, int]) -> int | None:
+    """The index of a label or, if it is a list, of the first of its spellings that has one."""
+    if fold(label) in lookup:
+        return lookup[fold(label)]
+    keys = map(fold, spellings_of(label))
+    return next((lookup[key] for key in keys if key in lookup), None)
 
 
 def _are_options(labels: list[str]) -> bool:
@@ -111,7 +119,8 @@ def answers_for(paraphrase: Paraphrase, contexts: pl.DataFrame, dataset: str) ->
     if paraphrase.generate and not paraphrase.cue:
         return paraphrase.answers or {}  # A grade's answers are not the labels.
     classes = _classes(contexts)
-    refuse_lists(set(classes).difference(paraphrase.answers or ()), dataset)
+    if not paraphrase.answers:
+        refuse_lists(classes, dataset)
     answers = paraphrase.answers or {label: label for label in classes}
     warning = unused_labels_warning(contexts, list(answers), dataset)
     needs_labels = paraphrase.source == "labels" or paraphrase.shots

@@ -203,11 +203,14 @@ class Outcomes(NamedTuple):
                 "`grade` needs."
             )
 
-    def varied(self, count: int) -> pl.DataFrame:
-        """A few replies, taken from each `outcome` in turn. That of a reply left out is null."""
+    def named(self) -> pl.DataFrame:
+        """The replies, with their likeliest answer as the `outcome`, or null if left out."""
         likeliest = self.table["probs"].to_numpy().argmax(axis=1)
         names = pl.Series(self.asked["labels"], dtype=pl.String).gather(likeliest)
         outcome = pl.when(pl.Series(self.is_kept)).then(names).alias("outcome")
-        table = self.table.select("id", "sample", "reply", "finished", outcome)
-        table = table.sort("sample", "id")
+        return self.table.select("id", "sample", "reply", "finished", outcome)
+
+    def varied(self, count: int) -> pl.DataFrame:
+        """A few of the `named` replies, taken from each outcome in turn."""
+        table = self.named().sort("sample", "id")
         return table.sort(pl.int_range(pl.len()).over("outcome"), maintain_order=True).head(count)

@@ -7,14 +7,14 @@ from relprobe.errors import InputError
 
 
 def _listed(label: str) -> list[object] | None:
-    """The items of a label that is a JSON list, or `None` for any other label."""
-    if not label.startswith("["):
+    """The items of a label that is a JSON list or object, or `None` for a plain label."""
+    if not label.startswith(("[", '{"')):
         return None
     try:
-        items: list[object] = json.loads(label, parse_int=str, parse_float=str)
+        value = json.loads(label, parse_int=str, parse_float=str)
     except (ValueError, RecursionError):
         return None
-    return items
+    return value if isinstance(value, list) else [value]
 
 
 def spellings_of(label: str | None) -> list[str]:
@@ -34,6 +34,6 @@ def refuse_lists(labels: Iterable[str], dataset: str) -> None:
     for label in labels:
         if _listed(label) is not None:
             raise InputError(
-                f"`{dataset}` has labels that are lists, such as {label[:60]!r}. Only a `grade` "
-                "can use those."
+                f"`{dataset}` has labels that are lists, such as {label[:60]!r}. They cannot be the "
+                "answers: list the `answers`, or use a `grade`."
             )

@@ -121,7 +121,9 @@ class ReplyPrompter(Prompter):
         return len(self.with_cue(context)) + self.generation.max_tokens + longest_answer
 
     def row_counts(self, contexts: Sequence[str]) -> dict[str, int]:
-        counts = (self.cue_prompter or super()).row_counts(contexts)
+        if not self.cue_prompter:
+            return super().row_counts(contexts)
+        counts = self.cue_prompter.row_counts(contexts)
         return counts | {"spliced_rows": sum(map(self.is_spliced, contexts))}
 
     def describe(self) -> dict[str, Any]:

@@ -68,7 +68,7 @@ class ReportStage(StudyStage):
             raise InputError(f"`{name}` needs a method of kind {kinds}, and `{study}` has none.")
         if contents.REPLIES in exhibit.kinds and not grid.questions_with_replies(study):
             raise InputError(
-                f"`{name}` needs a paraphrase with `generate`, and `{study}` has none."
+                f"`{name}` needs replies, and `{study}` has no `generate`."
             )
         return cls.sources_of(grid, study, exhibit.reads)
 
