@@ -10,12 +10,13 @@ from asking import CHAT, SEQUENCE, SHORT, TEXTS, activations, ask, linearised
 from planted import fitted, planted, training
 
 from relprobe import probes
-from relprobe.analysis import device_checks, wording_trial
-from relprobe.config import Representation
+from relprobe.analysis import device_checks, replying, wording_trial
+from relprobe.config import Paraphrase, Representation
 from relprobe.lm import batch, load
 from relprobe.lm.activations import prefix_vectors, representations
 from relprobe.lm.model import LanguageModel
 from relprobe.lm.prompt import Prompter
+from relprobe.lm.reply_prompt import ReplyPrompter
 from relprobe.lm.scorer import Edit
 
 LAYOUTS = {
@@ -46,6 +47,14 @@ def placed(folder, first, later="away:0", precision="float32"):
     return LanguageModel(network, model.tokens, precision, 96)
 
 
+def sampled_tokens(model):
+    generate = {"max_tokens": 4, "samples": 2, "temperature": 1, "stop": "t"}
+    paraphrase = Paraphrase(prompt="Which language?", generate=generate, grade="exact")
+    prompter = ReplyPrompter(model.tokens, paraphrase, paraphrase.answers)
+    replies = replying.generate(model, prompter, range(3), TEXTS[:3])
+    return [token for tokens in replies["tokens"].to_list() for token in tokens]
+
+
 def every_stage(model):
     prompter, head, jacobians, offsets = linearised(model, TEXTS[:1])
     table = pl.DataFrame({"text": TEXTS, "label": "en"})
@@ -56,6 +65,7 @@ def every_stage(model):
         *(ask(model, paraphrase, TEXTS)[0] for paraphrase in (CHAT, SEQUENCE)),
         *(jacobians, offsets, head.rows),
         prefix_vectors(model, TEXTS[0], 2, "max")[1],
+        sampled_tokens(model),
         list(wording_trial.try_wording(model, prompter, table)["favourites"].values()),
     ]
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import architectures
 import numpy as np
 import pytest
 import tiny
@@ -14,7 +15,7 @@ from relprobe.analysis import replying
 from relprobe.config import Paraphrase, Representation
 from relprobe.data.context import with_reply
 from relprobe.errors import InputError
-from relprobe.lm import generation, sampling
+from relprobe.lm import generation, load, sampling
 from relprobe.lm.activations import representations
 from relprobe.lm.reply_prompt import ReplyPrompter
 from relprobe.lm.tokens import Tokens
@@ -69,6 +70,22 @@ def test_greedy_replies_equal_those_of_generate_row_by_row(name, model_of, ends_
         assert reply["first_log_prob"] == pytest.approx(float(chosen[0]), abs=1e-3)
         assert reply["mean_log_prob"] == pytest.approx(float(chosen.mean()), abs=1e-3)
     assert replies["tokens"].list.len().n_unique() > 1 or replies["reply"].n_unique() > 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", architectures.NAMES)
+def test_recent_architectures_reply_as_generate_does(name, tmp_path, ends_often):
+    folder = architectures.save(tmp_path, name)
+    model = ends_often(load.Checkpoint(str(folder), None, "float32", 512, "cpu").model)
+    texts = TEXTS[1:5]
+    prompter = prompter_of(model.tokens, {"max_tokens": 6})
+    writer = replying.writer_for(model, prompter, range(len(texts)), texts)
+    assert len(list(writer.batches())) == 1
+    replies = replies_of(model, {"max_tokens": 6}, texts=texts)
+    for text, tokens in zip(texts, replies["tokens"].to_list(), strict=True):
+        ids = torch.tensor([prompter.encode(text)])
+        output = model.network.generate(ids, max_new_tokens=6, do_sample=False)[0, ids.shape[1] :]
+        assert tokens == [t for t in output.tolist() if t not in generation.end_tokens(model)]
 
 
 def test_a_long_reply_outgrows_the_spare_room_of_its_cache(model_of):

@@ -136,6 +136,16 @@ def test_only_what_changes_a_reply_generates_it_again(unbuilt):
     assert digest() != first
 
 
+def test_a_cluster_gives_a_gpu_to_generation_and_none_to_grading(unbuilt):
+    unbuilt.config["datasets"]["places"]["shards"] = 2
+    generations = stage_of(unbuilt.grid(), GENERATIONS)
+    answers = stage_of(unbuilt.grid(), f"results/answers/{OPEN}/part-0.parquet")
+    assert generations.needs_gpu and not answers.needs_gpu
+    assert generations.batch(None) == ("run_model", "smollm2-135m.places.0")
+    unbuilt.config["queries"]["country"]["open"]["generate"]["max_tokens"] = 2_000
+    assert stage_of(unbuilt.grid(), GENERATIONS).cost().minutes > generations.cost().minutes
+
+
 def test_a_killed_generation_resumes(unbuilt, recipe, monkeypatch):
     unbuilt.config["models"]["smollm2-135m"]["batch_tokens"] = 64
     write = Writer.write
@@ -252,6 +262,17 @@ def test_label_checks_a_pattern_against_new_replies(inputs, tmp_path):
     output = tmp_path / "out.parquet"
     relprobe.label(inputs / "places.csv", result.probe(), output, text="name", agreement=1)
     assert pl.read_parquet(output)["query_answer"].to_list() == result.replies["outcome"].to_list()
+
+
+@pytest.mark.slow
+def test_a_study_survives_a_pattern_that_never_matches_and_answers_never_given(unbuilt):
+    config = unbuilt.config
+    add_reasoning(config)
+    config["queries"]["country"]["open"]["grade"] = {"pattern": "never"}
+    config["queries"]["truth"]["reasoned"]["answers"] = {"English": "past", "French": "future"}
+    build_targets(unbuilt)
+    verdicts = pl.read_csv(unbuilt.folder / STUDY / "verdicts.csv")
+    assert verdicts["verdict"].to_list() == ["collapsed", "unanswered"]
 
 
 @pytest.mark.slow

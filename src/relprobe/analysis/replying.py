@@ -10,7 +10,7 @@ import polars as pl
 from relprobe.arrays import Array
 from relprobe.config import Representation
 from relprobe.data.context import contexts_of, with_reply
-from relprobe.data.replies import GENERATION_SCHEMA, SHARES_OF_REPLY, Outcomes, graded
+from relprobe.data.replies import GENERATION_SCHEMA, SHARES_OF_REPLY, Outcomes, graded, has_finished_reasoning
 from relprobe.lm.activations import read_together
 from relprobe.lm.batch import distinct_windows
 from relprobe.lm.generation import Request, Writer
@@ -77,13 +77,14 @@ def outcomes_of(
     asked = prompter.describe() | prompter.row_counts(contexts)
     row_of_reply = np.repeat(np.arange(len(contexts)), prompter.generation.samples)
     paraphrase = prompter.whole_paraphrase
+    starts_in_thought = bool(asked["starts_in_thought"])
     if paraphrase.grade:
         all_labels = [labels[row] for row in row_of_reply.tolist()]
-        scored = graded(paraphrase, replies, all_labels, bool(asked["starts_in_thought"]))
+        scored = graded(paraphrase, replies, all_labels, starts_in_thought)
         return Outcomes.of(asked, replies, scored)
 
     assert model
-    is_finished = replies["finished"].to_numpy()
+    is_finished = has_finished_reasoning(replies, starts_in_thought)
     finished = [
         with_reply(contexts[row], tokens)
         for row, tokens in zip(

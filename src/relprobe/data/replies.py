@@ -87,6 +87,16 @@ def _after_thoughts(reply: str, finished: bool, starts_in_thought: bool) -> str 
     return None if is_in_thought or not finished else reply
 
 
+def has_finished_reasoning(replies: pl.DataFrame, starts_in_thought: bool) -> Array:
+    """A mask of the replies that the model has ended, and not in the middle of a thought."""
+    return np.array(
+        [
+            finished and _after_thoughts(reply, finished, starts_in_thought) is not None
+            for reply, finished in replies.select("reply", "finished").iter_rows()
+        ]
+    )
+
+
 def graded(
     paraphrase: Paraphrase,
     replies: pl.DataFrame,

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from itertools import accumulate, chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ import torch
 from relprobe.config import Generation
 from relprobe.errors import InputError
 from relprobe.lm import decoding, sampling
-from relprobe.lm.batch import finite, halving, shared_length
+from relprobe.lm.batch import finite, halving
 from relprobe.lm.model import LanguageModel
 
 _MAX_ROWS = 256
@@ -80,8 +80,8 @@ class Writer:
         self._requests = requests
         self._end_tokens = end_tokens(model)
         self._check_lengths()
-        shared = shared_length([request.prompt for request in requests])
-        self._prefix_length = shared if shared > 1 and model.shares_prefixes else 0
+        prompts = [request.prompt for request in requests]
+        self._prompts = decoding.Prompts(model, prompts, settings.max_tokens)
 
     def _check_lengths(self) -> None:
         window = self._model.window
@@ -96,10 +96,6 @@ class Writer:
                 "long texts with `max_chars`."
             )
 
-    @cached_property
-    def _prefix(self) -> Any:
-        return self._model.prefix(self._requests[0].prompt[: self._prefix_length])
-
     def batches(self) -> Iterator[list[int]]:
         """Yield the indices of each batch's requests, with the longest prompts first.
 
@@ -113,10 +109,10 @@ class Writer:
             longest = len(prompts[order[start]])
             with_reply = longest + self._settings.max_tokens
             rows_within_cache = _CACHE_BUDGETS * model.batch_tokens // with_reply
-            rows_read = _PROMPT_BUDGETS * model.batch_tokens // (longest - self._prefix_length)
+            rows_read = _PROMPT_BUDGETS * model.batch_tokens // self._prompts.tokens_read(longest)
             size = max(1, min(rows_within_cache, rows_read, _MAX_ROWS))
             batch = order[start : start + size]
-            if model.shares_prefixes and with_reply > model.max_continued_tokens:
+            if not self._prompts.may_differ_in_length(longest):
                 batch = [row for row in batch if len(prompts[row]) == longest]
             yield batch
             start += len(batch)
@@ -131,8 +127,7 @@ class Writer:
     def _write(self, report_progress: Callable[[int], object], batch: list[int]) -> list[Reply]:
         settings = self._settings
         requests = [self._requests[row] for row in batch]
-        prompts = [request.prompt for request in requests]
-        decoder = decoding.start(self._model, prompts, self._prefix_length, self._prefix)
+        decoder = self._prompts.start([request.prompt for request in requests])
         first_log_probs = finite(decoder.logits.log_softmax(dim=1).amax(dim=1)).tolist()
         drafts = [
             _Draft(request, self._generator(request), log_prob)

@@ -218,6 +218,8 @@ class LanguageModel:
         """Append tokens to a cache or to `None`. Return the logits at `last`, and the cache."""
         head = self.network.get_output_embeddings()
         arguments[str(self._cache_name)] = cache
+        if not self._takes_positions:
+            arguments.pop("position_ids", None)
         with head.register_forward_pre_hook(lambda _, inputs: at_positions(inputs[0], last)):
             output = self.network(input_ids=ids, use_cache=True, **arguments)
         logits = output.logits[:, 0].to(self.device, torch.float32)

@@ -29,7 +29,8 @@ def free_controls(results: Results) -> pl.DataFrame:
     records = []
     for question in results.questions_with_replies:
         verdict = results.verdict(question)
-        for control in verdict["free_controls"]:
+        # An unanswered question has no folds, and gets a row without scores.
+        for control in verdict["free_controls"] or [{"predictor": "probe"}]:
             records.append(question._asdict() | control | {"target": verdict["target"]})
     return frame(records)
 

@@ -194,9 +194,8 @@ class Preflight(ModelStage):
         if isinstance(prompter, ReplyPrompter):
             with located(wording.config_key):
                 trial = try_replies(model, prompter, sample, table)
-            estimates["bytes"] += self._bytes_along_replies(
-                len(table) * prompter.generation.samples
-            )
+            n_replies = len(table) * prompter.generation.samples
+            estimates["bytes"] += self._bytes_along_replies(n_replies)
             return trial | estimates
 
         contexts = contexts_of(sample)
