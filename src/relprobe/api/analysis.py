@@ -40,8 +40,10 @@ class Plan(NamedTuple):
 class LayerVectors(NamedTuple):
     """One representation of all rows."""
 
+    rows: Rows
+    """The question's rows or, if the representation is read inside a reply, a row for each reply."""
     by_layer: Mapping[int, Array]
-    """Each layer's vectors, rows × width."""
+    """Each layer's vectors, in the order of `rows.whole_table`."""
     heads: Mapping[int, int]
     """Each layer's number of attention heads. It is empty unless the vectors consist of heads."""
 
@@ -56,12 +58,13 @@ class Analysis:
         vectors: Mapping[str, LayerVectors],
         fit_with_model: Callable[[Cell, Layer], FittedCell] | None = None,
     ) -> None:
-        """`vectors` holds what each method reads, by its name, in the order of `rows.whole_table`.
+        """`vectors` holds what each method reads, by the method's name.
 
         `fit_with_model` computes the cells of methods that need more than vectors and labels.
         """
         self.plan = plan
         self.rows = rows
+        self.judged_rows = vectors[plan.controls[0].method].rows
         self.model_scores = model_scores(rows.all, rows.ratings, rows.token_mass)
         self.fitted: dict[Cell, FittedCell] = {}
         self._vectors = vectors
@@ -89,14 +92,15 @@ class Analysis:
         if method.needs_model:
             assert self._fit_with_model and features
             return self._fit_with_model(cell, features)
-        return fit_cell(self.rows, method, features, self.plan.seed)
+        rows = self._vectors[cell.method].rows if features else self.rows
+        return fit_cell(rows, method, features, self.plan.seed)
 
     def _features(self, method: str, layer: int) -> Layer:
         """The layer that a method reads. Consecutive fits on the same vectors share it."""
         vectors = self._vectors[method]
         matrix = vectors.by_layer[layer]
         if not self._latest_layer or self._latest_layer[0] is not matrix:
-            ids = self.rows.whole_table["id"].to_numpy()
+            ids = vectors.rows.whole_table["id"].to_numpy()
             self._latest_layer = matrix, Layer(lambda _: matrix, ids, vectors.heads.get(layer))
         return self._latest_layer[1]
 
@@ -111,7 +115,7 @@ class Analysis:
             return Fit(fitted.weights, notes=fitted.values)
 
         return cross_fit(
-            self.rows,
+            self.judged_rows,
             plan.methods[judged],
             partial(self._features, judged),
             list(fitted_by_layer),

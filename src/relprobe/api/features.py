@@ -47,8 +47,8 @@ def probe_features(
     `features` maps each layer's number to an array or a tensor of rows × width or, with `per_head`,
     of rows × heads × a head's width. `answers` names the columns of `probs`.
     """
-    vectors = _vectors_of(features, per_head)
-    n_rows = len(next(iter(vectors.by_layer.values())))
+    by_layer, heads = _vectors_of(features, per_head)
+    n_rows = len(next(iter(by_layer.values())))
     if probs is not None and numbers is not None:
         raise InputError("Give `probs` or `numbers`, not both.")
     columns = {} if numbers is None else numbers_of(numbers)
@@ -57,10 +57,10 @@ def probe_features(
         _check_lengths(n_rows, numbers=column)
     judged, methods = probe_for(numbers, methods)
     config = _config(methods, folds, seed)
-    plan = _plan(config, judged, list(vectors.by_layer), per_head, has_texts=texts is not None)
+    plan = _plan(config, judged, list(by_layer), per_head, has_texts=texts is not None)
 
     # Without texts, equal vectors stay on one side of every split, as equal texts would.
-    row_keys = _row_digests(vectors) if texts is None else texts
+    row_keys = _row_digests(by_layer) if texts is None else texts
     input_rows = rows_of(row_keys, labels, groups, columns, strip)
     without_limits = Dataset.model_validate({"files": ["features"]})
     table, census = texts_from(ReadRows(input_rows), without_limits)
@@ -86,8 +86,8 @@ def probe_features(
 
     if len(table) < n_rows:
         kept = table["id"].to_numpy()
-        by_layer = {layer: matrix[kept] for layer, matrix in vectors.by_layer.items()}
-        vectors = vectors._replace(by_layer=by_layer)
+        by_layer = {layer: matrix[kept] for layer, matrix in by_layer.items()}
+    vectors = LayerVectors(rows, by_layer, heads)
     analysis = Analysis(plan, rows, dict.fromkeys(plan.methods, vectors))
     analysis.run()
     for warning in census_warnings(census) + mass_warning("`probs`", analysis.model_scores):
@@ -95,8 +95,8 @@ def probe_features(
     return Result(analysis)
 
 
-def _vectors_of(features: Any, per_head: bool) -> LayerVectors:
-    """The `features` argument as float32 matrices, with the layers in ascending order."""
+def _vectors_of(features: Any, per_head: bool) -> tuple[dict[int, Array], dict[int, int]]:
+    """Each layer's vectors as a float32 matrix, in ascending order, and its number of heads."""
     layers = coerce.plain(list(features)) if isinstance(features, Mapping) else []
     if not layers or not all(type(layer) is int and layer >= 0 for layer in layers):
         raise InputError(
@@ -123,7 +123,7 @@ def _vectors_of(features: Any, per_head: bool) -> LayerVectors:
     row_counts = {layer: len(matrix) for layer, matrix in by_layer.items()}
     if len(set(row_counts.values())) > 1:
         raise InputError(f"The layers of `features` differ in their numbers of rows: {row_counts}.")
-    return LayerVectors(by_layer, heads)
+    return by_layer, heads
 
 
 def _check_lengths(n_rows: int, **columns: Any) -> None:
@@ -135,9 +135,9 @@ def _check_lengths(n_rows: int, **columns: Any) -> None:
             raise InputError(f"`features` has {n_rows:,} rows, but there are {length:,} `{name}`.")
 
 
-def _row_digests(vectors: LayerVectors) -> list[str]:
+def _row_digests(by_layer: Mapping[int, Array]) -> list[str]:
     """For each row, a text that is equal for rows whose vectors are equal at every layer."""
-    rows = zip(*vectors.by_layer.values(), strict=True)
+    rows = zip(*by_layer.values(), strict=True)
     return [hashlib.sha256(np.concatenate(row).tobytes()).hexdigest() for row in rows]
 
 

@@ -15,6 +15,7 @@ from relprobe.analysis.verdicts.findings import THRESHOLDS
 from relprobe.api.analysis import QUESTION, STUDY, Analysis
 from relprobe.errors import InputError, suggest
 from relprobe.labelling.saved_probe import Probe
+from relprobe.report.replies import aurocs_in_words
 from relprobe.report.results import best_on_validation, frame, head_scores
 from relprobe.storage.paths import Cell
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from relprobe.api.session import Session
+    from relprobe.api.session_replies import SessionReplies
 
 
 class Result:
@@ -42,7 +44,7 @@ class Result:
         self.llm = analysis.model_scores
         """The model's scores against the labels, as in `llm.json`."""
         self._best = best_on_validation(self.controls, QUESTION, controls[0].method)
-        row = verdict_row(STUDY, self._best, analysis.rows, self.llm, analysis.evidence)
+        row = verdict_row(STUDY, self._best, analysis.judged_rows, self.llm, analysis.evidence)
         self.verdict = SimpleNamespace(**row)
         """A row of `verdicts.csv`, as attributes."""
         self.by_layer = frame(row["by_layer"])
@@ -58,7 +60,7 @@ class Result:
     @cached_property
     def learning(self) -> pl.DataFrame:
         """The KL explained with fewer training rows."""
-        rows = self._analysis.rows
+        rows = self._analysis.judged_rows
         evidence = self._analysis.evidence
         tested = rows.all[rows.places(evidence["ids"])]
         return frame(learning_curve(tested, evidence))
@@ -73,6 +75,34 @@ class Result:
         if table.is_empty():
             raise InputError("No probe was fitted head by head: pass `per_head=True`.")
         return table
+
+    @property
+    def _replies(self) -> "SessionReplies":
+        if not self._session or not self._session.replies:
+            raise InputError("The model wrote no replies: pass `generate`.")
+        return self._session.replies
+
+    @property
+    def replies(self) -> pl.DataFrame:
+        """Each reply, with its `outcome`: its grade, or its likeliest answer after the cue."""
+        return self._replies.outcomes.named()
+
+    @property
+    def free_controls(self) -> pl.DataFrame:
+        """The verdict's probe beside what the model reveals about its replies without one."""
+        return frame(self.verdict.free_controls)
+
+    @property
+    def settling(self) -> pl.DataFrame:
+        """The KL explained of each reply's outcome, before the reply and at points along it."""
+        return frame(self._replies.settling)
+
+    def plot_settling(self) -> "Figure":
+        from relprobe.report.figures import house_style
+        from relprobe.report.figures.settling import of_one_question
+
+        with house_style():
+            return of_one_question(self.settling)
 
     def probe(self, layer: int | None = None, method: str | None = None) -> Probe:
         """A fitted probe. By default it is the one that the verdict is about."""
@@ -141,7 +171,12 @@ class Result:
         return figure
 
     def __repr__(self) -> str:
-        return f"{self.verdict.verdict}: {self.verdict.sentence}"
+        return f"{self.verdict.verdict}: {self._sentences}"
+
+    @property
+    def _sentences(self) -> str:
+        aurocs = aurocs_in_words(self.verdict.free_controls)
+        return f"{self.verdict.sentence} AUROC: {aurocs}." if aurocs else str(self.verdict.sentence)
 
     def _repr_html_(self) -> str:
         picture = b64encode(self.plot()._repr_png_()).decode()  # type: ignore[attr-defined]
@@ -152,7 +187,7 @@ class Result:
         )
         return (
             f"<p><b>{self.verdict.verdict}</b>, at layer {self.verdict.layer}. "
-            f"{escape(self.verdict.sentence)}</p><p>{' · '.join(findings)}</p>"
+            f"{escape(self._sentences)}</p><p>{' · '.join(findings)}</p>"
             '<img alt="The scores by layer and by training rows" width="900" '
             f'src="data:image/png;base64,{picture}">'
         )

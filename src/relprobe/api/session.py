@@ -11,6 +11,7 @@ from relprobe.analysis.fit_cell import FittedCell, Layer, fit_cell
 from relprobe.analysis.wording_trial import prompter_for
 from relprobe.api.analysis import QUESTION, STUDY, Analysis, LayerVectors, Plan
 from relprobe.api.arguments import Source, census_warnings
+from relprobe.api.session_replies import SessionReplies
 from relprobe.api.vector_memory import remembered_vectors
 from relprobe.arrays import Array
 from relprobe.config import Intervention, Method, Representation, load_config
@@ -46,6 +47,7 @@ class Session:
         self.vectors: dict[str, Array] = {}
         """The vectors of each representation, as rows × layers × width."""
         self.reading_warnings: dict[str, list[str]] = {}
+        self.replies: SessionReplies | None = None
         self._model = model
         self._seed = self.grid.config.seed
         self._paraphrase = self.grid.paraphrase(QUESTION)
@@ -59,7 +61,7 @@ class Session:
         texts, self._census = texts_from(ReadRows(input_rows), dataset)
         self._table = split(texts, self._seed)
         # These labels were given for this very query, so it is a mistake if they do not suit it.
-        if answers := self._paraphrase.answers:
+        if (answers := self._paraphrase.answers) and not self._paraphrase.grade:
             check_labels_have_answers(self._table, list(answers), "labels")
 
     def _make_plan(self) -> Plan:
@@ -86,16 +88,19 @@ class Session:
             )
 
         self.answered = self._answers()
-        self.rows = Rows.as_asked(self._table, self.answered, self._paraphrase)
+        self.rows = self._rows()
         for name, reads in representations.items():
-            prompter = self._prompter if reads.within == "prompt" else None
+            prompter = None if reads.within == "context" else self._prompter
+            table = self.replies.samples if self.replies and reads.within == "reply" else self._table
             self.vectors[name] = remembered_vectors(
-                self.source, self._model, contexts, reads, prompter, name
+                self.source, self._model, contexts_of(table), reads, prompter, name
             )
         self.analysis = Analysis(
             self._plan, self.rows, self._vectors_by_method(), self._fit_with_model
         )
         self.analysis.run()
+        if self.replies:
+            self.replies.find_settling(self._plan.folds, self._seed)
 
     def _checked_representations(self) -> dict[str, Representation]:
         """The representations that the cells read, by name. It checks that their sites exist."""
@@ -110,12 +115,19 @@ class Session:
     def _vectors_by_method(self) -> dict[str, LayerVectors]:
         vectors_by_method = {}
         for name, vectors in self.vectors.items():
-            layout = sites.layout(self._model, self.grid.representation(name).site)
+            reads = self.grid.representation(name)
+            rows = self._rows_reading(reads)
+            layout = sites.layout(self._model, reads.site)
             by_layer = {layer: vectors[:, layer, :width] for layer, width in layout.widths.items()}
             for method_name, method in self.grid.methods.items():
                 if self.grid.reads(QUESTION, method) == name:
-                    vectors_by_method[method_name] = LayerVectors(by_layer, layout.n_heads)
+                    vectors_by_method[method_name] = LayerVectors(rows, by_layer, layout.n_heads)
         return vectors_by_method
+
+    @property
+    def contexts(self) -> pl.DataFrame:
+        """The texts with their split."""
+        return self._table
 
     @property
     def warnings(self) -> list[str]:
@@ -132,7 +144,19 @@ class Session:
     def _answers(self) -> Answered:
         if self._paraphrase.source != "model":
             return answers_from_data(self._paraphrase, self._table, self._table, "labels")
+        if self._paraphrase.generate:
+            self.replies = SessionReplies(self._model, self._prompter, self._paraphrase, self._table)
+            return self.replies.outcomes.answered()
         return steps.answers_from_model(self._model, self._prompter, self._table, "answers")
+
+    def _rows(self) -> Rows:
+        if self.replies:
+            return self.replies.rows_at(None)
+        return Rows.as_asked(self._table, self.answered, self._paraphrase)
+
+    def _rows_reading(self, reads: Representation) -> Rows:
+        """The rows of the probes that read this representation."""
+        return self.replies.rows_at(reads.share_of_reply) if self.replies else self.rows
 
     def _fit_with_model(self, cell: Cell, features: Layer) -> FittedCell:
         method = self.grid.methods[cell.method]

@@ -87,6 +87,16 @@ def _after_thoughts(reply: str, finished: bool, starts_in_thought: bool) -> str 
     return None if is_in_thought or not finished else reply
 
 
+def has_finished_reasoning(replies: pl.DataFrame, starts_in_thought: bool) -> Array:
+    """A mask of the replies that the model has ended, and not in the middle of a thought."""
+    return np.array(
+        [
+            finished and _after_thoughts(reply, finished, starts_in_thought) is not None
+            for reply, finished in replies.select("reply", "finished").iter_rows()
+        ]
+    )
+
+
 def graded(
     paraphrase: Paraphrase,
     replies: pl.DataFrame,
@@ -203,11 +213,14 @@ class Outcomes(NamedTuple):
                 "`grade` needs."
             )
 
-    def varied(self, count: int) -> pl.DataFrame:
-        """A few replies, taken from each `outcome` in turn. That of a reply left out is null."""
+    def named(self) -> pl.DataFrame:
+        """The replies, with their likeliest answer as the `outcome`, or null if left out."""
         likeliest = self.table["probs"].to_numpy().argmax(axis=1)
         names = pl.Series(self.asked["labels"], dtype=pl.String).gather(likeliest)
         outcome = pl.when(pl.Series(self.is_kept)).then(names).alias("outcome")
-        table = self.table.select("id", "sample", "reply", "finished", outcome)
-        table = table.sort("sample", "id")
+        return self.table.select("id", "sample", "reply", "finished", outcome)
+
+    def varied(self, count: int) -> pl.DataFrame:
+        """A few of the `named` replies, taken from each outcome in turn."""
+        table = self.named().sort("sample", "id")
         return table.sort(pl.int_range(pl.len()).over("outcome"), maintain_order=True).head(count)

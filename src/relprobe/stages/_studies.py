@@ -112,7 +112,7 @@ class ControlCells(Spec):
 class StudyStage(Stage):
     """A stage that summarises a study. Its `version` covers the code that such stages share."""
 
-    version = 3
+    version = 4
     version_key = "_studies.StudyStage"
 
     study: str

@@ -15,7 +15,7 @@ from relprobe.storage import paths, stamps
 class Verdicts(StudyStage):
     rule = "judge"
     outputs = (paths.VERDICTS, paths.CONTROL_METRICS, paths.LEARNING)
-    version = 4
+    version = 5
     version_key = "judge.Verdicts"
 
     controls: ControlCells

@@ -33,7 +33,7 @@ _SOURCES: dict[contents.Source, type[_Source]] = {
 class ReportStage(StudyStage):
     """A stage that writes part of a report. Its `version` covers the package `report`."""
 
-    version = 7
+    version = 8
     version_key = "write_report.ReportStage"
 
     reads: Sequence[Spec]
