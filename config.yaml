@@ -76,6 +76,10 @@ methods:
   klrp: {kind: klrp}
   klrp-mean: {extends: klrp, reads: mean}
   klrp-in-prompt: {extends: klrp, reads: context-in-prompt}
+  klrp-before: {extends: klrp, reads: prompt}
+  klrp-attention: {extends: klrp, reads: attention}
+  klrp-mlp: {extends: klrp, reads: mlp}
+  by-head: {extends: klrp, reads: heads, per_head: true}
   least-squares: {kind: least-squares}
   random: {kind: random}
   klrp-adam: {kind: adam, learning_rate: 1e-4, epochs: 100, batch_size: 32}

@@ -9,7 +9,7 @@ import pytest
 import tiny
 import torch
 from hypothesis import settings
-from project import ROOT, Project
+from project import METHODS_FOR_ANSWERS, ROOT, Project
 from threadpoolctl import threadpool_limits
 
 from relprobe.config import load_config
@@ -87,7 +87,7 @@ def study(tmp_path_factory):
                 "mine": {
                     "models": ["=m_1%&$"],
                     "pairs": {"d": ["q"]},
-                    "methods": list(load_config().methods),
+                    "methods": METHODS_FOR_ANSWERS,
                     "layers": "middle",
                     "method_layers": {"klrp": "all", "steer": [1], "erase": [1]},
                 }

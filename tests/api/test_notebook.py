@@ -12,12 +12,12 @@ import pytest
 import tiny
 import torch
 import transformers
-from project import MODEL, ROOT
+from project import METHODS_FOR_ANSWERS, MODEL, ROOT
 from reference import Reference
 
 import relprobe
 from relprobe import InputError, cli
-from relprobe.config import Paraphrase, load_config
+from relprobe.config import Paraphrase
 from relprobe.storage import store
 
 TEXTS, LABELS = map(list, zip(*tiny.starter("languages")[:160], strict=True))
@@ -70,7 +70,7 @@ def test_messages_work_with_every_method_and_with_a_saved_probe(folder_of):
         "answers": QUERY["answers"],
         "examples": [{"context": "Merci.", "label": "fr"}],
     }
-    methods = list(load_config().methods)
+    methods = METHODS_FOR_ANSWERS
     result = relprobe.probe(folder, TEXTS, labels=LABELS, **asked, methods=methods, layers=[2])
     assert set(result.metrics["method"]) == set(methods)
 

@@ -137,6 +137,7 @@ def test_snakemakes_own_commands_see_the_whole_graph(copy_of_study):
     files = result_files(copy_of_study)
     rules = set(re.findall(r'label = "(\w+)', project.run("mine", options=["--rulegraph"])))
     not_in_a_study = {"adopt_result", "try_prompts", "label_texts", "join_labels", "project_states"}
+    not_in_a_study |= {"generate_replies", "extract_along_replies", "settle_answers"}
     assert rules == {kind.rule for kind in stages.registered()} - not_in_a_study | {"mine"}
     probes = [path for path in files if re.search(r"layer-\d+\.npz", path)]
     assert project.run(options=["--dag"]).count('label = "fit_probe') == len(probes) > 30

@@ -124,7 +124,7 @@ def test_the_unsure_rows_get_the_models_own_answers(agreement, study, tmp_path):
 def test_it_resumes_after_a_kill_but_never_from_other_texts(study, tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "CHUNK_ROWS", 10)
     calls = []
-    original = labeller.log_probs_of
+    original = labeller.predictions_of
 
     def counted(*given):
         calls.append(1)
@@ -138,7 +138,7 @@ def test_it_resumes_after_a_kill_but_never_from_other_texts(study, tmp_path, mon
         relprobe.label(tmp_path / "in.csv", CELL, tmp_path / "out.parquet", **options)
         return pl.read_parquet(tmp_path / "out.parquet")["text"].to_list()
 
-    monkeypatch.setattr(labeller, "log_probs_of", counted)
+    monkeypatch.setattr(labeller, "predictions_of", counted)
     # The second round resumes a run that was allowed to replace the first one's output.
     for texts, total in ((TEXTS[:45], 3 + 3), (TEXTS[:45], 3 + 3), (TEXTS[1:46], 3 + 5)):
         calls.clear()

@@ -193,7 +193,7 @@ def test_a_card_fills_the_template(folder):
 @pytest.mark.parametrize("intruder", ["a run", "a chunk"])
 def test_two_runs_with_one_output_never_mix(intruder, label, monkeypatch, tmp_path):
     monkeypatch.setattr(source, "CHUNK_ROWS", 100)
-    original = labeller.log_probs_of
+    original = labeller.predictions_of
     calls = []
 
     def intrude(*given):
@@ -206,7 +206,7 @@ def test_two_runs_with_one_output_never_mix(intruder, label, monkeypatch, tmp_pa
             store.write_table(chunk, store.read_table(chunk).reverse(), {}, {"digest": "other"})
         return original(*given)
 
-    monkeypatch.setattr(labeller, "log_probs_of", intrude)
+    monkeypatch.setattr(labeller, "predictions_of", intrude)
     if intruder == "a chunk":
         with pytest.raises(InputError, match="Another run has changed"):
             label(check=False)

@@ -66,7 +66,9 @@ def test_the_vector_is_that_of_the_reply(pool, model_of, folder_of):
 
     def vector(**keys):
         reads = Representation(pool=pool, **keys)
-        (chunk,) = representations(model_of("qwen3"), contexts_of(table_of([talk])), [2], reads=reads)
+        (chunk,) = representations(
+            model_of("qwen3"), contexts_of(table_of([talk])), [2], reads=reads
+        )
         return chunk[0, 0]
 
     np.testing.assert_allclose(vector(roles=["assistant"]), expected, atol=1e-3)
@@ -75,7 +77,9 @@ def test_the_vector_is_that_of_the_reply(pool, model_of, folder_of):
 
 def test_a_conversation_without_such_a_message_is_named():
     contexts = contexts_of(table_of([TALK, TALK[4:]]))
-    with pytest.raises(InputError, match="1 conversations have no message from `assistant`: 'user: T"):
+    with pytest.raises(
+        InputError, match="1 conversations have no message from `assistant`: 'user: T"
+    ):
         check_messages(contexts, Representation(roles=["assistant"]))
     (warning,) = check_messages(contexts, Representation(roles=["assistant"], if_missing="whole"))
     assert "read whole" in warning

@@ -26,14 +26,14 @@ def test_a_study_leaves_its_tables_and_figures(study):
     written = [
         f"{name}.{end}"
         for name, table in contents.TABLES.items()
-        if name != "published" and not table.is_numbered and not table.needs_positive
+        if name != "published" and not table.is_numbered and table.needs in (None, "answers")
         for end in ("csv", "md", "tex")
     ]
     assert sorted(path.name for path in (folder / "tables").iterdir()) == sorted(written)
     drawn = [
         name
         for name, figure in contents.FIGURES.items()
-        if name != "published" and not figure.is_numbered and not figure.needs_positive
+        if name != "published" and not figure.is_numbered and figure.needs in (None, "answers")
     ]
     assert sorted(path.stem for path in folder.glob("figures/*.png")) == sorted(drawn)
     for name in drawn:

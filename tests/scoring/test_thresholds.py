@@ -48,7 +48,9 @@ def test_the_bound_is_that_of_clopper_and_pearson(n_negatives):
     assert upper_bound(n_flagged) <= 0.05 < upper_bound(n_flagged + 1)
 
 
-@pytest.mark.parametrize(("rate", "on_average", "with_confidence"), [(0.01, 99, 299), (0.05, 19, 59)])
+@pytest.mark.parametrize(
+    ("rate", "on_average", "with_confidence"), [(0.01, 99, 299), (0.05, 19, 59)]
+)
 def test_too_few_negatives_give_the_number_needed(rate, on_average, with_confidence):
     rules = {
         on_average: lambda scores: thresholds.on_average(scores, rate),
@@ -116,7 +118,11 @@ def test_saturated_probabilities_are_still_told_apart():
 
 @pytest.mark.parametrize(
     ("is_bad", "judged_by", "recall", "n_judged"),
-    [([0, 1] * 100, "labels", 0, 200), ([0, 1, None, None] * 50, "labels", 0, 100), ([None] * 200, "model", 1, 200)],
+    [
+        ([0, 1] * 100, "labels", 0, 200),
+        ([0, 1, None, None] * 50, "labels", 0, 100),
+        ([None] * 200, "model", 1, 200),
+    ],
 )
 def test_rows_are_judged_by_labels_if_there_are_any(is_bad, judged_by, recall, n_judged):
     """The probe copies a model that is always wrong."""

@@ -98,7 +98,9 @@ def conversations_in(path):
 
 def scores_of(monitor, file):
     """The probe's log-odds for a file, from the model and not from stored activations."""
-    applied = relprobe.load_probe(CELL, monitor.folder).apply(conversations_in(monitor.folder / file))
+    applied = relprobe.load_probe(CELL, monitor.folder).apply(
+        conversations_in(monitor.folder / file)
+    )
     return np.log(applied["p_opinion"] / applied["p_fact"]).to_numpy()
 
 
@@ -156,7 +158,9 @@ def test_nothing_is_split_or_fitted_on_an_evaluation_set(monitor):
 
 def test_the_report_shows_the_recall(monitor):
     table = pl.read_csv(monitor.folder / STUDY / "tables/recall.csv")
-    (row,) = table.filter(paraphrase="given", method="monitor", applied_to="elsewhere", rate="5%").to_dicts()
+    (row,) = table.filter(
+        paraphrase="given", method="monitor", applied_to="elsewhere", rate="5%"
+    ).to_dicts()
     assert row["recall"] == pytest.approx(evaluated(monitor, "elsewhere")["recall_5pct"])
     assert "figures/recall.pdf" in (monitor.folder / STUDY / "report.html").read_text("utf-8")
 
@@ -291,7 +295,10 @@ def test_flags_come_from_the_probe_and_only_for_rows_that_it_reads(monitor, in_f
     ("options", "error"),
     [
         ({"false_positives": 0.01}, "at least 99 negatives among the probe's validation rows"),
-        ({"false_positives": 0.01, "calibrate": "harmless.jsonl"}, "at least 299 .* 100 of the 100"),
+        (
+            {"false_positives": 0.01, "calibrate": "harmless.jsonl"},
+            "at least 299 .* 100 of the 100",
+        ),
         ({"calibrate": "harmless.jsonl"}, "set `false_positives` too"),
         ({"false_positives": 5}, "less than 1"),
         ({"false_positives": 0.05, "calibrate": "missing.jsonl"}, "missing.jsonl"),

@@ -28,7 +28,9 @@ def places(start, stop):
     rng = np.random.default_rng(start)
     languages = rng.choice(["English", "French", "German"], stop - start)
     centres = {"English": (52, -1), "French": (47, 2), "German": (51, 10)}
-    numbers = np.array([centres[name] for name in languages]) + rng.normal(0, 0.3, (stop - start, 2))
+    numbers = np.array([centres[name] for name in languages]) + rng.normal(
+        0, 0.3, (stop - start, 2)
+    )
     names = [f"Town {index} {name}" for index, name in enumerate(languages, start)]
     return pl.DataFrame({"name": names, **dict(zip(COLUMNS, numbers.T, strict=True))})
 
@@ -63,7 +65,9 @@ def test_the_study_reports_r2(project):
     page = (project.folder / STUDY / "report.html").read_text("utf-8")
     assert "figures/predicted-against-true.pdf" in page and "R² by layer" in page
     assert "peakedness.pdf" not in page
-    columns, numbers = relprobe.load_answers("smollm2-135m", "places", "where", "given", project.folder)
+    columns, numbers = relprobe.load_answers(
+        "smollm2-135m", "places", "where", "given", project.folder
+    )
     np.testing.assert_array_equal(numbers, places(0, 80).select(columns).to_numpy())
 
 
@@ -85,10 +89,14 @@ def test_transfer_label_and_export_predict_the_same_numbers(project, tmp_path):
     np.testing.assert_allclose(labelled.to_numpy(), applied, atol=1e-3)
     assert "R²" in summary["text"]
     with pytest.raises(InputError, match="has no prompt to ask with"):
-        relprobe.label(project.folder / "other.csv", probe, output, text="name", agreement=0.9, force=True)
+        relprobe.label(
+            project.folder / "other.csv", probe, output, text="name", agreement=0.9, force=True
+        )
 
     relprobe.export(CELL, project.folder / "card", project.folder)
-    code = re.search("```python\n(.*?)```", (project.folder / "card/README.md").read_text(), re.S)[1]
+    code = re.search("```python\n(.*?)```", (project.folder / "card/README.md").read_text(), re.S)[
+        1
+    ]
     namespace = {}
     with chdir(project.folder / "card"):
         exec(code, namespace)
@@ -99,16 +107,20 @@ def test_transfer_label_and_export_predict_the_same_numbers(project, tmp_path):
 def test_a_notebook_gives_the_cells_numbers(project):
     table = places(0, 80)
     weights = project.folder / "weights"
-    result = relprobe.probe(weights, table["name"], numbers=table.select(COLUMNS), layers=[1], folds=2)
+    result = relprobe.probe(
+        weights, table["name"], numbers=table.select(COLUMNS), layers=[1], folds=2
+    )
     r2 = result.metrics.filter(method="least-squares")["r2"].item()
     assert r2 == pytest.approx(project.json(CELL)["r2"])
 
 
 def test_mistakes_are_refused_before_any_job(grid_of):
-    grid = grid_of("""
+    grid = grid_of(
+        """
         datasets: {d: {files: [d.csv], fields: [x]}}
         queries: {q: {given: {from: numbers, columns: [x]}, typo: {from: numbers, columns: [y]}}}
-    """.replace("        ", ""))
+    """.replace("        ", "")
+    )
     question = Question("smollm2-135m", "d", "q", "given")
     with pytest.raises(InputError, match="it predicts answers, and not numbers"):
         grid.check(Cell(question, "svm", 1))

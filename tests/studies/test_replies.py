@@ -171,7 +171,11 @@ def test_what_cannot_apply_is_refused_when_the_run_is_planned(unbuilt):
         with pytest.raises(InputError, match=message):
             stage_of(unbuilt.grid(), target).check()
 
-    for target in ("cells/{}/lre/layer-1.json", "cells/{}/steer/layer-1.json", "finals/{}/head.npz"):
+    for target in (
+        "cells/{}/lre/layer-1.json",
+        "cells/{}/steer/layer-1.json",
+        "finals/{}/head.npz",
+    ):
         refuses("`generate` puts a reply there", "results/" + target.format(OPEN))
     config = unbuilt.config
     halfway = f"results/cells/{OPEN}/klrp-halfway/layer-1.json"

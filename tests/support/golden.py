@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import tiny
 import yaml
 from project import ROOT, Project
 
@@ -28,6 +29,8 @@ OTHERS = (
     "results/projections/m/d/q/chat/lda.parquet",
     "results/studies/replies/settling/m/d/replied/reasoned.json",
     "results/studies/replies/evidence/m/d/replied/graded.npz",
+    "results/cells/m/lengths/length/given/least-squares/layer-1.json",
+    "results/studies/numbers/verdicts.csv",
 )
 # These vary with the machine, or say where a file came from.
 UNSTEADY = ("provenance", "inputs", "digest", "checksum", "iterations", "seconds", "drift_at_zero")
@@ -43,14 +46,8 @@ def build(folder):
     project = Project(folder, yaml.safe_load(Path(folder, "config.yaml").read_text()))
     config = project.config
     cells = "results/cells/m/d/q/chat"
-    config["methods"] = config.get("methods", {}) | {
-        "asked": {"extends": "klrp", "reads": "prompt"},
-        "klrp-attention": {"extends": "klrp", "reads": "attention"},
-        "klrp-mlp": {"extends": "klrp", "reads": "mlp"},
-        "by-head": {"extends": "klrp", "reads": "heads", "per_head": True},
-    }
-    added_methods = ["asked", "klrp-attention", "klrp-mlp", "by-head"]
-    config["studies"]["mine"]["methods"] = [*load_config().methods, *added_methods]
+    methods = [name for name in load_config().methods if name != "least-squares"]
+    config["studies"]["mine"]["methods"] = methods
     prompt = "What is the written language?"
     generate = {"max_tokens": 12, "stop": ["e", "n"]}
     answers = config["queries"]["q"]["chat"]["answers"]
@@ -58,7 +55,7 @@ def build(folder):
         "graded": {"prompt": prompt, "generate": generate, "grade": {"pattern": "a"}},
         "reasoned": {"prompt": prompt, "generate": generate, "cue": "It is", "answers": answers},
     }
-    config["methods"]["halfway"] = {"extends": "klrp", "reads": "halfway"}
+    config.setdefault("methods", {})["halfway"] = {"extends": "klrp", "reads": "halfway"}
     config.setdefault("representations", {})["halfway"] = {"in": "reply", "at": 0.5}
     config["studies"]["replies"] = {
         "models": ["m"],
@@ -66,6 +63,16 @@ def build(folder):
         "layers": [1],
         "probe": "halfway",
         "folds": 1,
+    }
+    texts = pl.DataFrame({"text": [text for text, _ in tiny.starter("languages")[:60]]})
+    texts.with_columns(length=pl.col("text").str.len_chars()).write_csv(Path(folder, "lengths.csv"))
+    config["datasets"]["lengths"] = {"files": ["lengths.csv"], "fields": ["length"]}
+    config["queries"]["length"] = {"given": {"from": "numbers", "columns": ["length"]}}
+    config["studies"]["numbers"] = {
+        "models": ["m"],
+        "pairs": {"lengths": ["length"]},
+        "layers": [1],
+        "folds": 2,
     }
     config["labellings"] = {
         "new": {"dataset": "d", "probes": f"{cells}/klrp/layer-1.json", "agreement": 0.5}

@@ -23,6 +23,10 @@ SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # With a tiny model a job is all start-up, which one thread does as fast as two.
 ONE_THREAD = ("--max-threads", "1")
 
+# The shipped methods, less those for numbers, sites and replies, which have tests of their own.
+_TESTED_APART = {"least-squares", "klrp-attention", "klrp-mlp", "by-head", "klrp-before"}
+METHODS_FOR_ANSWERS = [name for name in load_config().methods if name not in _TESTED_APART]
+
 # The names in the `study` fixture.
 MODEL = "=m_1%&$"
 CELLS = f"results/cells/{MODEL}/d/q"

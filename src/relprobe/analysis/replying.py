@@ -10,7 +10,13 @@ import polars as pl
 from relprobe.arrays import Array
 from relprobe.config import Representation
 from relprobe.data.context import contexts_of, with_reply
-from relprobe.data.replies import GENERATION_SCHEMA, SHARES_OF_REPLY, Outcomes, graded, has_finished_reasoning
+from relprobe.data.replies import (
+    GENERATION_SCHEMA,
+    SHARES_OF_REPLY,
+    Outcomes,
+    graded,
+    has_finished_reasoning,
+)
 from relprobe.lm.activations import read_together
 from relprobe.lm.batch import distinct_windows
 from relprobe.lm.generation import Request, Writer

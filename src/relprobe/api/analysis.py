@@ -41,7 +41,7 @@ class LayerVectors(NamedTuple):
     """One representation of all rows."""
 
     rows: Rows
-    """The question's rows or, if the representation is read inside a reply, a row for each reply."""
+    """The question's rows or, for a representation inside a reply, a row for each reply."""
     by_layer: Mapping[int, Array]
     """Each layer's vectors, in the order of `rows.whole_table`."""
     heads: Mapping[int, int]

@@ -91,7 +91,9 @@ class Session:
         self.rows = self._rows()
         for name, reads in representations.items():
             prompter = None if reads.within == "context" else self._prompter
-            table = self.replies.samples if self.replies and reads.within == "reply" else self._table
+            table = (
+                self.replies.samples if self.replies and reads.within == "reply" else self._table
+            )
             self.vectors[name] = remembered_vectors(
                 self.source, self._model, contexts_of(table), reads, prompter, name
             )
@@ -145,7 +147,9 @@ class Session:
         if self._paraphrase.source != "model":
             return answers_from_data(self._paraphrase, self._table, self._table, "labels")
         if self._paraphrase.generate:
-            self.replies = SessionReplies(self._model, self._prompter, self._paraphrase, self._table)
+            self.replies = SessionReplies(
+                self._model, self._prompter, self._paraphrase, self._table
+            )
             return self.replies.outcomes.answered()
         return steps.answers_from_model(self._model, self._prompter, self._table, "answers")
 

@@ -128,9 +128,7 @@ class Paraphrase(Entry):
         if not self.generate:
             return self
         if self.source != "model":
-            raise ValueError(
-                f"`from: {self.source}` asks no model, so it cannot `generate`"
-            )
+            raise ValueError(f"`from: {self.source}` asks no model, so it cannot `generate`")
         if bool(self.grade) == bool(self.cue):
             raise ValueError("with `generate`, give either a `grade`, or a `cue` and `answers`")
         if self.cue and self.shots:

@@ -34,6 +34,6 @@ def refuse_lists(labels: Iterable[str], dataset: str) -> None:
     for label in labels:
         if _listed(label) is not None:
             raise InputError(
-                f"`{dataset}` has labels that are lists, such as {label[:60]!r}. They cannot be the "
-                "answers: list the `answers`, or use a `grade`."
+                f"`{dataset}` has labels that are lists, such as {label[:60]!r}. They cannot be "
+                "the answers: list the `answers`, or use a `grade`."
             )
