@@ -84,13 +84,18 @@ def relational_cell(task):
     fit_cell, rows_class, split, head_class = map(resolve_name, task["names"])
     layer = Layer(*task["shape"])
     features = np.concatenate([*layer.chunks()])[:, 0]
-    rows = rows_class(split(layer.texts(), 0), layer.names, layer.probs["p0"], np.ones(layer.rows))
     rng = np.random.default_rng(0)
     square = rng.standard_normal((layer.width, layer.width), np.float32) / layer.width
-    finals = features[rows.train.ids] @ square
-    extra = head_class(square[:, : layer.k] * 50, *map(np.float32, (0, 0, 1e-6, 0))).arrays()
-    extra |= {"jacobian": square, "offset": square[0], "sample_ids": np.arange(8)}
-    extra["finals"] = finals + finals.std() * rng.standard_normal(finals.shape, np.float32)
+    square *= np.arange(1, layer.width + 1, dtype=np.float32) ** -0.25  # The spectrum decays.
+    mapped = features @ square
+    finals = mapped + mapped.std() * rng.standard_normal(mapped.shape, np.float32)
+    finals -= finals.mean(axis=0)
+    head = head_class(square[:, : layer.k] * 50, *map(np.float32, (0, 0, 1e-6, 0)))
+    # The answers follow from the map. Otherwise every β is at chance, and rounding picks one.
+    probs = np.exp(head(finals))
+    rows = rows_class(split(layer.texts(), 0), layer.names, probs, np.ones(layer.rows))
+    extra = head.arrays() | {"finals": finals[rows.train.ids]}
+    extra |= {"jacobian": square.T, "offset": -mapped.mean(axis=0), "sample_ids": np.arange(8)}
 
     method = Grid(load_config()).methods[task["method"]]
     start = time.process_time()

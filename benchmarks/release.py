@@ -24,7 +24,7 @@ MODEL = "smollm2-135m"
 SHIPPED = load_config()
 ONE_THREAD = ENVIRONMENT | {f"{name}_NUM_THREADS": "1" for name in ("OMP", "MKL", "OPENBLAS")}
 TOLERANCE = 1e-3
-REVIEWS_PER_TEXT = 3  # A text then has about 40 tokens.
+REVIEWS_PER_TEXT = (4, 5)  # A review has 8.8 tokens on average, so a text has 40.
 TOPICS = (
     "food travel money music books films service quality price sleep clothes phones hotels coffee "
     "children work sport weather cars health shopping furniture games school noise delivery size "
@@ -54,7 +54,8 @@ class Bench:
 
         reviews = pl.read_csv(ROOT / "src/relprobe/data/starter/reviews.csv")["text"].to_list()
         rng = np.random.default_rng(0)
-        self.texts = [" ".join(rng.choice(reviews, REVIEWS_PER_TEXT)) for _ in range(n_texts)]
+        counts = np.resize(REVIEWS_PER_TEXT, n_texts)
+        self.texts = [" ".join(rng.choice(reviews, count)) for count in counts]
 
     def new_folder(self):
         return Path(tempfile.mkdtemp(dir=self.folder))

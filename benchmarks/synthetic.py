@@ -98,7 +98,7 @@ class Layer:
             for target in ("models/m.json", "texts/d.parquet", "contexts/d.parquet"):
                 build(stage_of(grid, f"results/{target}"))
             activations = stage_of(grid, "results/activations/m/d/part-0.parquet")
-            provenance = {"model": {"width": self.width}, "shards": 1}
+            provenance = {"model": {"depth": 1, "width": self.width}, "shards": 1}
             self.write_vectors(store, activations.target, provenance, activations.lineage)
             written = [activations]
             for name, probs in self.probs.items():

@@ -22,14 +22,12 @@ THREE_SHARDS = [TEXTS[:2], TEXTS[2:5], TEXTS[5:]]
 @pytest.mark.parametrize("name", MODELS)
 def test_activations_equal_the_reference_in_one_shard_and_three(name, model_of, folder_of):
     expected = Reference(folder_of(name)).activations(TEXTS)
-    # A text of one token is an attention sink. It reaches 28,000 in SmolLM2, where the reference is
-    # itself 0.02 from float64, so it is held to six digits. Every other text is held to 1e-3.
-    tolerance = np.maximum(1e-3, 1e-6 * np.abs(expected).max(axis=(1, 2), keepdims=True))
-    assert [text for text, t in zip(TEXTS, tolerance, strict=True) if t > 1e-3] in ([], ["a"])
     for shards in ([TEXTS], THREE_SHARDS):
         vectors = np.concatenate([activations(model_of(name), texts) for texts in shards])
         assert vectors.dtype == np.float32
-        assert (np.abs(vectors - expected) <= tolerance).all()
+        # Rounding grows with a vector's norm, and differs between the CPU's libraries.
+        errors = np.linalg.norm(vectors - expected, axis=2) / np.linalg.norm(expected, axis=2)
+        assert errors.max() < 2e-5
 
 
 @pytest.mark.parametrize("name", MODELS)
