@@ -86,7 +86,7 @@ def compare(model, case, n_rows):
     n_equal = sum(a == b for a, b in zip(replies["tokens"].to_list(), expected, strict=True))
     times = f"{theirs:.1f} (batch {best_size}) | {ours:.1f} | {theirs / ours:.1f}×"
     n_finished = replies["finished"].sum()
-    print(f"| {case.name} | {n_rows} | {n_finished} | {times} | {n_equal} |", flush=True)
+    return f"| {case.name} | {n_rows} | {n_finished} | {times} | {n_equal} |"
 
 
 def main():
@@ -95,10 +95,12 @@ def main():
     options = parser.parse_args()
     torch.set_num_threads(1)
     model = Checkpoint(str(options.toy or MODEL), None, "float32", device="cpu").model
+    for case in CASES:  # The first use of a model checks its cache, and warms up both sides.
+        compare(model, case._replace(max_tokens=2), TOY_ROWS)
     print("| case | rows | finished | `generate`, CPU-s | relprobe, CPU-s | speed-up | equal |")
     print("|---|---|---|---|---|---|---|")
     for case in CASES:
-        compare(model, case, TOY_ROWS if options.toy else case.rows)
+        print(compare(model, case, TOY_ROWS if options.toy else case.rows), flush=True)
 
 
 main()

@@ -19,6 +19,7 @@ _MAX_ROWS = 256
 # These are multiples of the model's `batch_tokens`: for the cache, and for reading the prompts.
 _CACHE_BUDGETS = 16
 _PROMPT_BUDGETS = 8
+_STEP_BUDGETS = 1 / 64  # A step's fixed cost, of loading the weights, is that of so many tokens.
 _MAX_TOKENS_PER_CHARACTER = 4  # UTF-8 takes up to four bytes, each of which may be a token.
 _INCOMPLETE_CHARACTER = "\ufffd"
 
@@ -112,10 +113,17 @@ class Writer:
             rows_read = _PROMPT_BUDGETS * model.batch_tokens // self._prompts.tokens_read(longest)
             size = max(1, min(rows_within_cache, rows_read, _MAX_ROWS))
             batch = order[start : start + size]
+            batch = batch[: self._rows_worth_padding([len(prompts[row]) for row in batch])]
             if not self._prompts.may_differ_in_length(longest):
                 batch = [row for row in batch if len(prompts[row]) == longest]
             yield batch
             start += len(batch)
+
+    def _rows_worth_padding(self, lengths: list[int]) -> int:
+        """The number of leading rows whose padding costs less than the steps of another batch."""
+        padding = np.cumsum(lengths[0] - np.array(lengths))
+        tokens_per_step = _STEP_BUDGETS * self._model.batch_tokens
+        return int((padding <= tokens_per_step * self._settings.max_tokens).sum())
 
     def write(
         self, batch: list[int], report_progress: Callable[[int], object] = lambda _: None
