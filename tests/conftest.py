@@ -57,7 +57,7 @@ HOSTILE = ["<script>document.title='ran'</script> مرحبا بالعالم", "=
 def study(tmp_path_factory):
     """A study of every method on a tiny Llama, built once. Its names and texts are awkward."""
     folder = tmp_path_factory.mktemp("étude 1")
-    tiny.save(folder / "weights", "llama", depth=2)
+    tiny.save_answering(folder / "weights", 2, ["English", "French", "German"])
     rows = [
         (f"{text} {HOSTILE[i % 2]}", label)
         for i, (text, label) in enumerate(tiny.starter("languages")[:60])

@@ -151,7 +151,7 @@ PROBS = np.full((300, 2), 0.5)
         ({1: VECTORS * np.nan}, {}, r"`features\[1\]` must be a matrix of finite"),
         ({1: VECTORS, 2: VECTORS[1:]}, {}, "differ in their numbers of rows"),
         ({1: VECTORS}, {"texts": ["a"]}, "300 rows, but there are 1 `texts`"),
-        ({1: VECTORS}, {"labels": None}, "`labels` or `probs`"),
+        ({1: VECTORS}, {"labels": None}, "`labels`, `probs` or `numbers`"),
         ({1: VECTORS}, {"probs": PROBS[1:]}, "`probs` has 299"),
         ({1: VECTORS}, {"probs": np.log(PROBS)}, "Row 0 of `probs`"),
         ({1: VECTORS}, {"probs": PROBS[:, :1]}, "a column for each answer"),

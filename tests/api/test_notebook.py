@@ -51,7 +51,8 @@ def test_its_cells_and_verdict_are_the_workflows(study):
     for name in ("kl", "f1_llm", "auroc_gt", "flip_rate", "kl_moved"):
         np.testing.assert_allclose(joined[name], joined[f"{name}_right"], atol=1e-5)
     row = pl.read_csv(study.folder / "results/studies/mine/verdicts.csv").row(1, named=True)
-    assert list(vars(result.verdict)) == [*row, "by_layer"] and MODEL in row["model"]
+    assert list(vars(result.verdict)) == [*row, "by_layer", "free_controls"]
+    assert MODEL in row["model"]
     assert (result.verdict.layer, result.verdict.explained) == (
         row["layer"],
         pytest.approx(row["explained"]),
@@ -207,10 +208,11 @@ def test_the_notebook_gives_the_workflows_warnings_and_save_keeps_them(pair, tmp
     assert any("stands twice or more" in line for line in saved.provenance["span_warnings"])
 
 
-def test_a_method_that_reads_no_activations_keeps_its_name(pair):
+def test_a_method_that_reads_no_activations_keeps_its_name(tmp_path):
+    tiny.save_answering(tmp_path, 2, QUERY["answers"].values())
     methods = {"words": {"kind": "lexical"}, "firm": {"kind": "klrp", "penalty": 1}}
     result = relprobe.probe(
-        pair, TEXTS, methods=methods, reads="mean", layers=[1], folds=1, **QUERY
+        tmp_path, TEXTS, methods=methods, reads="mean", layers=[1], folds=1, **QUERY
     )
     assert set(result.metrics["method"]) == {"words", "firm-mean", "klrp-mean"}
     assert result.by_layer["kl_explained"].to_list() == [pytest.approx(result.verdict.explained)]

@@ -69,7 +69,7 @@ def recipe_in(folder, inputs):
 def add_reasoning(config):
     config["queries"] |= deepcopy(REASONED["queries"])
     reasoned = config["queries"]["truth"]["reasoned"]
-    reasoned["generate"] |= {"max_tokens": 10, "samples": 2}
+    reasoned["generate"] |= {"max_tokens": 24, "samples": 2}
     reasoned["answers"] = {"English": "Yes", "French": "No"}
     config["studies"]["mine"]["pairs"]["places"].append("truth")
 

@@ -20,15 +20,15 @@ def share_labels(source: Rows, target: Rows) -> bool:
 class Unseen:
     """The predictions of the source's probe for the target's test groups that it has not seen."""
 
-    def __init__(self, source: Rows, target: Rows, log_probs: Array) -> None:
-        """`log_probs` holds the predictions for all of the target's test rows."""
+    def __init__(self, source: Rows, target: Rows, predicted: Array) -> None:
+        """`predicted` holds the predictions for all of the target's test rows."""
         is_unseen = ~_in_training_group(source, target)
         source_columns = {fold(label): column for column, label in enumerate(source.labels)}
         self._in_target_order = [source_columns[fold(label)] for label in target.labels]
         self._source = source
         self._target = target
         self._test = target.test[is_unseen]
-        self._predicted = log_probs[is_unseen][:, self._in_target_order]
+        self._predicted = predicted[is_unseen][:, self._in_target_order]
 
     def scores(self, has_kl: bool = True, detector: Detector | None = None) -> dict[str, Any]:
         """The control is the target's constant predictor, or the source's if it is not split."""

@@ -1,7 +1,8 @@
 """A study's stored results, as the tables, figures and page read them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from copy import copy
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -114,6 +115,10 @@ class Results:
     """What decides the study's tables and figures."""
 
     def __post_init__(self) -> None:
+        self._list_names()
+
+    def _list_names(self) -> None:
+        """List the methods, models and data sets of the questions and the cells."""
         self.methods = list(dict.fromkeys(cell.method for cell in self.cells))
         self.kinds = {method: self.settings[method].kind for method in self.methods}
         self.inapplicable_methods = [name for name in self.settings if name not in self.methods]
@@ -166,12 +171,13 @@ class Results:
 
     def predicting(self, target: str) -> "Results":
         """The same results, with only the questions whose target has this name."""
-        questions = [
+        part = copy(self)  # A copy keeps the tables that have been read.
+        part.styles = self.styles
+        part.questions = [
             question for question in self.questions if self.target(question).name == target
         ]
-        cells = [cell for cell in self.cells if cell.question in questions]
-        part = replace(self, questions=questions, cells=cells)
-        part.styles = self.styles
+        part.cells = [cell for cell in self.cells if cell.question in part.questions]
+        part._list_names()
         return part
 
     @property

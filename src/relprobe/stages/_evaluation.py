@@ -27,7 +27,7 @@ class Applied(NamedTuple):
     probe: ProbeCell
     question: Question
     rows: "Rows"
-    log_probs: Array
+    predicted: Array
     detector: Detector | None
     converged: bool
 
@@ -119,6 +119,6 @@ class Evaluation(Spec):
             else:
                 inputs = self.activations[probe.method].read(probe.layer, rows.test.ids)
             weights = probe.read_weights()
-            log_probs = predictions(probe.settings.kind, weights, inputs)
+            predicted = predictions(probe.settings.kind, weights, inputs)
             detector = Detector.among(weights)
-            yield Applied(probe, self.question, rows, log_probs, detector, probe.read_convergence())
+            yield Applied(probe, self.question, rows, predicted, detector, probe.read_convergence())

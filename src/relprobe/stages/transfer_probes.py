@@ -172,7 +172,7 @@ def _scored(applied: Applied, verdict_cell: Cell) -> tuple[Record, list[Record]]
     from relprobe.analysis.transfer import Unseen
 
     probe = applied.probe
-    unseen = Unseen(probe.stored.rows, applied.rows, applied.log_probs)
+    unseen = Unseen(probe.stored.rows, applied.rows, applied.predicted)
     names = {
         "model": applied.question.model,
         "source_dataset": probe.question.dataset,
