@@ -104,6 +104,17 @@ def test_the_rate_holds_for_a_probe_that_memorises_its_training_rows():
     assert np.mean(true_rates["bad"]) < 0.06 and np.mean(true_rates[None]) > 0.2
 
 
+def test_a_given_validation_row_sets_no_threshold_if_its_group_is_trained_on():
+    ids = np.arange(90)
+    parts = np.repeat(["train", "validation", "test"], 30)
+    groups = np.where((ids >= 30) & (ids < 40), ids - 30, ids)
+    table = pl.DataFrame({"id": ids, "text": ids.astype(str), "given": parts, "group": groups})
+    table = split(table.with_columns(label=pl.Series(LABELS * 45)), 0)
+    rows = Rows(table, LABELS, np.eye(2)[ids % 2], np.ones(90), positive="bad")
+    assert rows.for_thresholds.ids.tolist() == list(range(40, 60))
+    assert sorted(rows.train.ids) == list(range(40))
+
+
 def test_saturated_probabilities_are_still_told_apart():
     rows = rows_of([0, 1] * 100)
     logits = np.where(rows.test.labels == 1, 900.0, 800.0)

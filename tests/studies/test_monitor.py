@@ -199,6 +199,22 @@ def test_a_data_set_that_cannot_be_evaluated_is_refused(keys, error, monitor, in
         stages_with(monitor, lambda config: config["studies"]["mine"].update(keys))
 
 
+def test_drawn_examples_are_refused_since_they_would_change_the_prompt(monitor, in_folder):
+    def with_shots(config):
+        config["queries"]["opinion"]["asked"]["shots"] = 2
+
+    with pytest.raises(InputError, match="another prompt. List them under `examples`"):
+        stages_with(monitor, with_shots)
+
+
+def test_flags_are_not_held_to_the_models_commonest_answer(in_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("relprobe.labelling.check.Comparison.fault", lambda _: "worse than")
+    arguments = "harmless.jsonl", CELL.replace("given", "asked"), tmp_path / "out.csv"
+    with pytest.raises(InputError, match="worse than"):
+        relprobe.label(*arguments)
+    assert "follow a threshold" in relprobe.label(*arguments, false_positives=0.05)["text"]
+
+
 def test_a_notebooks_probe_flags_too(monitor, in_folder, tmp_path):
     rows = chats(240, seed=0)
     result = relprobe.probe(

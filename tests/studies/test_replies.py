@@ -19,6 +19,8 @@ import relprobe
 from relprobe.errors import InputError
 from relprobe.jobs.targets import stage_of
 from relprobe.lm.generation import Writer
+from relprobe.report.page import render
+from relprobe.stages.write_report import Page
 
 RECIPE, REASONED = map(
     yaml.safe_load,
@@ -106,19 +108,30 @@ def test_the_recipe(recipe):
     assert (recipe.folder / STUDY / "figures/settling.png").exists()
 
 
-def test_replies_stay_text_and_stay_private(recipe, tmp_path):
-    from relprobe.report.page import render
-    from relprobe.stages.write_report import Page
-
-    page = (recipe.folder / STUDY / "report.html").read_text()
-    assert "&lt;b&gt;bold" in page and MARKUP not in page
+def test_replies_stay_text_and_stay_private(recipe, monkeypatch):
+    monkeypatch.setattr("relprobe.report.replies._SHOWN_REPLIES", 60)  # Few of them have markup.
     with chdir(recipe.folder):
         results = Page.from_config(recipe.grid(), "mine").results()
+        page = render(results)
         results.show_texts = False
         private_page = render(results)
+    assert "&lt;b&gt;bold" in page and MARKUP not in page
     assert "b&gt;bold" not in private_page and "were cut off" in private_page
     other_files = [path for path in (recipe.folder / STUDY).rglob("*.*") if path.suffix != ".html"]
     assert not any(b"bold<" in path.read_bytes() for path in other_files)
+
+
+def test_a_probe_inside_replies_is_evaluated_on_every_reply_of_another_data_set(unbuilt):
+    others = pl.read_csv("places.csv").head(30).with_columns(pl.col("name") + " Again.")
+    others.write_csv("others.csv")
+    config = unbuilt.config
+    config["datasets"]["others"] = {"extends": "places", "files": ["others.csv"]}
+    config["queries"]["country"]["open"]["generate"] |= {"samples": 2, "temperature": 1}
+    config["studies"]["mine"]["evaluate"] = ["others"]
+    build_targets(unbuilt, f"{STUDY}/transfer.parquet")
+    evaluated = unbuilt.table(f"{STUDY}/transfer.parquet").filter(dataset="others")
+    n_tested = dict(evaluated.select("method", "n_test").rows())
+    assert (n_tested["klrp-halfway"], n_tested["klrp-before"]) == (60, 30)
 
 
 def test_only_what_changes_a_reply_generates_it_again(unbuilt):

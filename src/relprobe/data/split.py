@@ -123,8 +123,13 @@ def with_threshold_rows(contexts: pl.DataFrame) -> pl.DataFrame:
     """The contexts with the split `threshold` for their validation rows, and others in their place.
 
     A probe is refitted on its validation rows, and is then too sure of them to set a threshold.
+    So it is of a given validation row whose group has a training row, which stays in training.
     """
-    is_train = ((contexts["split"] == "train") & ~contexts["validation"]).to_numpy()
+    is_fitted = (pl.col("split") == "train") & ~pl.col("validation")
+    is_threshold = pl.col("validation") & ~is_fitted.any().over("group")
+    part = pl.when(is_threshold).then(pl.lit("threshold")).otherwise("split")
+    contexts = contexts.with_columns(split=part)
+    is_train = (contexts["split"] == "train").to_numpy()
     if not is_train.any():
         return contexts
     groups = contexts["group"].to_numpy()[is_train]
@@ -137,8 +142,7 @@ def with_threshold_rows(contexts: pl.DataFrame) -> pl.DataFrame:
             f"With `positive`, {len(np.unique(groups)):,} groups of rows are left to fit on, too "
             "few or too uneven to split. Add more distinct texts, or name a finer `group`."
         )
-    part = pl.when("validation").then(pl.lit("threshold")).otherwise("split")
-    return contexts.with_columns(split=part, validation=pl.Series(is_validation))
+    return contexts.with_columns(validation=pl.Series(is_validation))
 
 
 def _with_split_columns(

@@ -141,6 +141,8 @@ class LabellingRun:
             return "no prompt"
         if probe.paraphrase and probe.paraphrase.grades_by_label:
             return "grade"
+        if self.false_positives and probe.detector:
+            return "flags"
         return None if self.check else "no check"
 
     def _check_against_model(

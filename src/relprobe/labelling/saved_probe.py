@@ -62,10 +62,13 @@ class Probe:
         """The answers' probabilities, or the numbers, for representations (rows × width)."""
         if "activations" not in probes.kind(self.kind).Settings.needs:
             raise InputError(f"`{self.kind}` reads texts, not representations: use `apply`.")
+        head = AttentionHead.read_by(self.weights)
+        if head and getattr(features, "ndim", 0) == 3:  # These are rows × heads × a head's width.
+            features = features.reshape(len(features), -1)
         matrix = coerce.matrix("features", features, np.float32)
         weight_name = next(name for name in _FEATURE_WIDE_WEIGHTS if name in self.weights)
         width = len(self.weights[weight_name])
-        if head := AttentionHead.read_by(self.weights):
+        if head:
             width *= head.n_heads
         if matrix.shape[1] != width:
             raise InputError(

@@ -14,6 +14,7 @@ _WHY_UNCHECKED = {
     "labels": "It was fitted on labels or numbers, so no answers of the model can check it.",
     "no prompt": "It was not checked against the model, since it was stored without its prompt.",
     "grade": "It was not checked against the model, since its grade needs each row's label.",
+    "flags": "It was not checked against the model, since its flags follow a threshold.",
     "no check": "It was not checked against the model.",
 }
 

@@ -19,5 +19,9 @@ def evaluated_questions(grid: Grid, study: str, source: Question) -> list[Questi
                     f"`{question.dataset}` is in `pairs` too, so probes are fitted on it. Take it "
                     "out of one of them."
                 )
-            grid.paraphrase(question)  # This raises if it cannot be asked about the data set.
+            if grid.paraphrase(question).shots:
+                raise InputError(
+                    f"`{question.query}.{question.paraphrase}` has `shots`, so each data set would "
+                    "give it other examples, and so another prompt. List them under `examples`."
+                )
     return questions

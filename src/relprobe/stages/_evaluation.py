@@ -1,6 +1,7 @@
 """The data sets of a study's `evaluate`, whose rows are all test rows."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from relprobe.arrays import Array
@@ -55,8 +56,6 @@ class Evaluation(Spec):
             for cell in dict.fromkeys(cells)
             if isinstance(cell, ProbeCell) and cell.question == source and not cell.settings.is_null
         ]
-        # A probe that reads replies has a row for each reply, and not for each context.
-        probes = [probe for probe in probes if probe.stored.share_of_reply is None]
         with located(f"studies.{study}.evaluate"):
             activations = {
                 probe.method: StoredActivations.read_by(grid, question, probe.settings)
@@ -80,8 +79,8 @@ class Evaluation(Spec):
             for question in evaluated_questions(grid, study, source)
         )
 
-    def rows(self) -> "Rows":
-        """The rows with their answers, all in the test part."""
+    def rows(self, share_of_reply: float | None) -> "Rows":
+        """The rows with their answers, or a row for each reply, all in the test part."""
         import polars as pl
 
         from relprobe.data.answer_keys import answers_from_data
@@ -91,7 +90,7 @@ class Evaluation(Spec):
         source = self.probes[0].stored
         labels = source.rows.labels
         if self.answers:
-            rows = self.answers.rows(table)
+            rows = self.answers.rows(table, share_of_reply)
         else:
             paraphrase = source.answers.paraphrase
             if paraphrase.source == "labels":
@@ -111,9 +110,10 @@ class Evaluation(Spec):
     def applied(self) -> Iterator[Applied]:
         from relprobe.analysis.predictions import predictions
 
-        with located(f"evaluating on {self.question}"):
-            rows = self.rows()
+        rows_at = cache(self.rows)
         for probe in self.probes:
+            with located(f"evaluating on {self.question}"):
+                rows = rows_at(probe.stored.share_of_reply)
             if probe.layer is None:
                 inputs = rows.texts(rows.test)
             else:

@@ -135,7 +135,9 @@ class ProbeCell(CellStage):
         paraphrase = self.stored.answers.parts[0].wording.paraphrase
         # So do replies, and each question leaves out other rows.
         source = self.question if paraphrase.generate else paraphrase.source
-        return self.activations, self.layer, self.settings.kind, source, self.device
+        has_threshold_rows = self.stored.answers.positive is not None
+        rows = source, has_threshold_rows
+        return self.activations, self.layer, self.settings.kind, rows, self.device
 
     def run(self) -> None:
         from relprobe.analysis.per_head import fit_method
