@@ -13,6 +13,7 @@ from sklearn.preprocessing import StandardScaler
 
 import relprobe
 from relprobe.analysis.fit_cell import fit_cell
+from relprobe.analysis.verdicts.crossfit import cross_fit
 from relprobe.config import Paraphrase
 from relprobe.data.answer_keys import answers_from_data
 from relprobe.data.numbers import numbers_in
@@ -127,6 +128,18 @@ def test_verdicts_tell_a_linear_relation_from_noise_words_and_labels():
     assert (given_away.verdict.verdict, given_away.verdict.beyond_label) == ("lexical", "no")
 
 
+def test_a_verdicts_r2_is_that_of_the_tested_rows_even_if_their_mean_is_another():
+    features, numbers = planted(200, 4, 1)
+    rows = rows_of(numbers)
+    features[rows.test.ids, 0] += 30
+    numbers[:, 0] += features[:, 0]
+    rows, cell = cell_of(features, numbers)
+    method = least_squares.Settings(kind="least-squares")
+    evidence = cross_fit(rows, method, lambda _: features.__getitem__, [1], folds=1)
+    expected = r2_score(rows.test.values, cell.test_predictions)
+    assert evidence["explained"] == pytest.approx(expected, abs=1e-4) and expected < 0.97
+
+
 def test_the_best_head_for_numbers_is_found():
     features, numbers = planted(120, 4, 1, noise=0.1)
     heads = np.random.default_rng(1).standard_normal((120, 3, 4))
@@ -177,3 +190,8 @@ def test_labels_that_are_plainly_continuous_are_refused(labels, is_refused):
     else:
         asked, _ = answers_from_data(paraphrase, table, table, "d")
         assert len(asked["labels"]) == len(set(labels))
+
+
+def test_fit_probe_refuses_a_method_for_numbers():
+    with pytest.raises(InputError, match="predicts numbers"):
+        relprobe.fit_probe(np.eye(40), np.eye(2)[np.arange(40) % 2], "least-squares")

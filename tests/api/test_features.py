@@ -167,3 +167,12 @@ PROBS = np.full((300, 2), 0.5)
 def test_bad_input_is_refused_with_its_cause(features, arguments, message):
     with pytest.raises(InputError, match=message):
         relprobe.probe_features(features, **{"labels": CLASSES} | arguments)
+
+
+def test_a_probe_of_heads_detects_and_takes_the_array_that_it_was_fitted_from():
+    labels = np.arange(400) % 2
+    heads = np.random.default_rng(0).normal(size=(400, 2, 3))
+    heads[:, 1, 0] += 5 * labels
+    result = relprobe.probe_features({1: heads}, labels=labels, positive=1, per_head=True, folds=1)
+    assert result.metrics.filter(method="klrp")["recall_5pct"].item() > 0.9
+    assert (result.probe().predict(heads).argmax(axis=1) == labels).mean() > 0.95

@@ -63,6 +63,7 @@ def export(cell: str | Path, destination: Folder, folder: Folder = ".") -> None:
     from safetensors.numpy import save
 
     probe = load_probe(cell, folder)
+    probe.check_reads_no_reply()
     destination = Path(destination).expanduser()
     weights_path = destination / "probe.safetensors"
     card_path = destination / "README.md"
@@ -245,6 +246,8 @@ def _facts(probe: Probe) -> dict[str, Any]:
     if probe.form:
         facts["context"] = probe.form.template
     facts["prompt"] = provenance["prompt"] or provenance["form"]
+    if probe.paraphrase and probe.paraphrase.grade:
+        facts["grade of the reply"] = str(probe.paraphrase.grade)
     facts["labels"] = ", ".join(probe.labels)
     for name in _CARD_SCORES:
         if probe.scores.get(name) is not None:

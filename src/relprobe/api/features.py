@@ -34,6 +34,7 @@ def probe_features(
     numbers: Any = None,
     answers: Any = None,
     ordered: bool = False,
+    positive: Any = None,
     texts: Any = None,
     groups: Any = None,
     methods: Sequence[str] | Mapping[str, Mapping[str, Any]] | None = None,
@@ -68,7 +69,7 @@ def probe_features(
     if texts is None:
         table = table.with_columns(text=pl.lit(""))
 
-    wording = wording_of({"answers": answers, "ordered": ordered})
+    wording = wording_of({"answers": answers, "ordered": ordered, "positive": positive})
     if probs is not None:
         rows = _rows_with_probs(table, _probs_of(probs, n_rows), wording)
     elif numbers is not None:

@@ -74,6 +74,8 @@ def _method_settings(method: str, overrides: dict[str, Any]) -> Method:
     settings = catalogue.settings(method, shipped_entry | overrides)
     if settings.needs != ("activations",):
         raise InputError(f"`{method}` needs more than representations: build its cell instead.")
+    if "answers" not in settings.predicts:
+        raise InputError(f"`{method}` predicts numbers: pass them to `probe_features`.")
     if settings.per_head:
         raise InputError("`per_head` needs to know the heads: use `probe_features`.")
     return settings

@@ -63,6 +63,10 @@ class Target(ABC):
         """The baseline, which always predicts the mean of the values."""
         return self.as_prediction(values.mean(axis=0))
 
+    def kl_to_explain(self, values: Array, by_constant: Array) -> Array:
+        """For each tested row, the loss of which a verdict says that a probe explains a share."""
+        return self.kl_rows(values, by_constant)
+
     @abstractmethod
     def statistics(
         self, test: "AnsweredRows", predicted: Array, constant: Array, has_kl: bool = True
@@ -167,6 +171,10 @@ class Numbers(Target):
 
     def kl_rows(self, values: Array, predicted: Array) -> Array:
         return np.asarray(np.square((values - predicted) / self.deviations).mean(axis=-1) / 2)
+
+    def kl_to_explain(self, values: Array, by_constant: Array) -> Array:
+        """The tested rows' own variance. The training rows may have quite another mean."""
+        return self.kl_rows(values, self.constant(values))
 
     def statistics(
         self, test: "AnsweredRows", predicted: Array, constant: Array, has_kl: bool = True

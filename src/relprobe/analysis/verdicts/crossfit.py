@@ -27,7 +27,7 @@ from relprobe.scoring.scores import AnsweredRows
 FOLDS = 5
 LARGE_TEST_PART = 1_000  # A test part with this many groups needs no cross-validation.
 _MIN_PLANTED_TARGETS = 6  # This counts those of all folds together.
-_PREDICTORS = ("probe", "linear", "random", "kernel", "lexical", "label", "constant")
+_PREDICTORS = ("probe", "linear", "random", "kernel", "lexical", "label")
 
 Evidence = dict[str, Array]
 """The arrays from which a verdict follows.
@@ -127,6 +127,7 @@ def _losses(joined: Evidence, tested: AnsweredRows, fold_of_row: Array) -> Evide
         if f"output_{predictor}" in joined:
             predicted = joined[f"output_{predictor}"]
             evidence[f"kl_{predictor}"] = target.kl_rows(tested.values, predicted)
+    evidence["kl_constant"] = target.kl_to_explain(tested.values, joined["output_constant"])
 
     def gain(baseline: str, added: str, among: Array | None = None) -> Array:
         predictions = [joined[f"output_{name}"] for name in ("constant", baseline, added)]

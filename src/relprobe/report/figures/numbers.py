@@ -10,7 +10,7 @@ from relprobe.report.figures import panels, sheets
 from relprobe.report.formats import shown
 from relprobe.report.numbers import column_scores
 from relprobe.report.palette import Style, nth
-from relprobe.report.results import Results
+from relprobe.report.results import Results, pair_of
 from relprobe.scoring.targets import Numbers
 from relprobe.storage.paths import Question
 
@@ -41,8 +41,8 @@ def predicted_against_true(results: Results) -> list[Figure]:
         scores = column_scores(results.read(cell.target), column, len(rows.labels))
         title = panels.wrapped(
             question.model,
-            panels.short_name(question),
-            f"{cell.method}, layer {cell.layer}",
+            panels.pair_name(pair_of(question)),
+            f"{question.paraphrase}: {cell.method}, layer {cell.layer}",
             f"R² {shown(scores, 'r2')}",
         )
         panel.set(xlim=limits, ylim=limits, aspect="equal", title=title, ylabel="predicted")
