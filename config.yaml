@@ -57,10 +57,22 @@ studies:
     show_texts: false
   negation:
     models: [smollm2-360m]
-    pairs: {stated-cities: [is-true], negated-cities: [is-true]}
+    pairs: {stated-cities: [is-true], negated-cities: [is-true], both-cities: [is-true]}
     methods: [klrp, random, labels, mass-mean]
     layers: [0, 4, 8, 12, 16, 20, 24, 28, 32]
+    # The model is asked about each form, and the probes of both together predict the labels.
+    skip: ["*/both-cities/*/true-false", "*/stated-cities/*/given", "*/negated-cities/*/given"]
     show_texts: false
+  places:
+    models: [smollm2-135m]
+    pairs: {known-places: [coordinates, names-country]}
+    methods: [klrp, klrp-attention, klrp-mlp, by-head, random]
+    method_paraphrases: {klrp-attention: given, klrp-mlp: given, by-head: given}
+  places-asked:   # Its verdict is about the token before the reply, and not about the name alone.
+    models: [smollm2-135m]
+    pairs: {known-places: [names-country]}
+    methods: [klrp-before, klrp]
+    probe: klrp-before
 
 representations:
   last: {}
@@ -407,6 +419,15 @@ queries:
 
   is-true:
     true-false: *true-false
+    given: {from: labels}
+  coordinates:
+    given: {from: numbers, columns: [latitude, longitude]}
+  names-country:
+    open:
+      template: "Question: In which country is {context}?\nAnswer: It is in"
+      generate: {max_tokens: 8, stop: "\n"}
+      grade: contains
+
   # For SmolLM2, which is at chance with the plain template of `tense`. The 360M model also ignores
   # that of `subj`.
   tense-small:
@@ -527,6 +548,7 @@ datasets:
 
   stated-cities: {extends: truth, files: [*cities]}
   negated-cities: {extends: stated-cities, prepare: negation}
+  both-cities: {extends: stated-cities, prepare: both-forms}
   city-countries: {extends: stated-cities, prepare: countries}
   lang-600: {extends: lang, limit: 600, max_chars: 40}
   tense-600: {extends: tense, limit: 600, max_chars: 80}
@@ -560,3 +582,14 @@ datasets:
       - path: relations/country_capital_city.json
         url: https://raw.githubusercontent.com/evandez/relations/1b9ec3cf2b8368e42bde7e80fcef384312a6ec07/data/factual/country_capital_city.json
         sha256: 9945d2da1fa1145c1d7e59ac61a25ebee74299c00bd53fc9308167f9e1d44fc0
+
+  known-places:
+    text: name
+    label: country
+    fields: [latitude, longitude]
+    prepare: places
+    credit: Gurnee and Tegmark 2024, Language Models Represent Space and Time, from DBpedia; MIT.
+    files:
+      - path: places/world_place.csv
+        url: https://raw.githubusercontent.com/wesg52/world-models/a572f162948ee185e9c842eb5fa15e23aad3d218/data/entity_datasets/world_place.csv
+        sha256: b1608f9410b48fe4ca71836d81baa5aa20d34d319cd7f98a725fd8545bdce040

@@ -127,3 +127,22 @@ def test_the_cities_countries_and_negations_agree_with_the_files_own_columns():
         (1 - pl.col("label")).cast(pl.String),
     )
     assert set(shipped("negated-cities")[0].select("text", "label").rows()) == set(denied.rows())
+
+
+@needs_paper_data
+def test_both_forms_of_the_cities_have_the_split_of_each_form():
+    def parts(name):
+        return set(split(shipped(name)[0], 0).select("text", "label", "split").rows())
+
+    assert parts("both-cities") == parts("stated-cities") | parts("negated-cities")
+
+
+@needs_paper_data
+def test_the_known_places_keep_their_coordinates_and_do_not_name_their_country():
+    table, _ = shipped("known-places")
+    source = pl.read_csv(PAPER_DATA / "places" / "world_place.csv")[table["id"]]
+    assert source["name"].equals(table["text"], check_names=False)
+    assert source["page_views"].min() >= 300_000 and len(table) > 600
+    assert source["longitude"].equals(table["field:longitude"].cast(pl.Float64), check_names=False)
+    assert not any(label in name for name, label in table.select("text", "label").rows())
+    assert "Scotland" in table.filter(text="St Pancras railway station")["label"].item()

@@ -203,7 +203,7 @@ def test_drawn_examples_are_refused_since_they_would_change_the_prompt(monitor, 
     def with_shots(config):
         config["queries"]["opinion"]["asked"]["shots"] = 2
 
-    with pytest.raises(InputError, match="another prompt. List them under `examples`"):
+    with pytest.raises(InputError, match="List them under `examples`"):
         stages_with(monitor, with_shots)
 
 

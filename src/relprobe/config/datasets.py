@@ -146,7 +146,10 @@ class Dataset(Reading):
     """Keep a stratified sample of this many rows. The sample does not depend on `seed`."""
     shards: Count = 1
     """The number of jobs that each extraction is divided into."""
-    prepare: Literal["tense", "truth", "negation", "countries", "relations"] | None = None
+    prepare: (
+        Literal["tense", "truth", "negation", "both-forms", "countries", "relations", "places"]
+        | None
+    ) = None
     """The name of a built-in preprocessing step, for the shipped data sets that need one."""
     credit: Text | None = None
     """The source and licence, which the report shows."""
@@ -159,7 +162,8 @@ class Dataset(Reading):
             raise ValueError("`context` uses none of the `fields`, so all rows would be the same")
         if "context" in self.named:
             raise ValueError("the name `context` is reserved for the whole text: rename the column")
-        if self.prepare and (self.named or self.messages or self.split):
+        has_unread_fields = bool(self.fields) and self.prepare != "places"
+        if self.prepare and (has_unread_fields or self.context or self.messages or self.split):
             raise ValueError(
                 "`prepare` cannot be combined with `context`, `fields`, `messages` or `split`"
             )

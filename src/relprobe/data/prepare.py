@@ -22,6 +22,13 @@ from relprobe.errors import InputError, located
 
 TENSE_ROWS = 13_316
 MIN_CITIES_PER_COUNTRY = 15
+MIN_PAGE_VIEWS = 300_000
+MIN_PLACES_PER_COUNTRY = 5
+_COUNTRY_SPELLINGS = [
+    ["United Kingdom", "UK", "Britain", "England", "Scotland", "Wales", "Northern Ireland"],
+    ["United States", "USA", "U.S."],
+    ["Republic of Ireland", "Ireland"],
+]
 _OPPOSITE_LABEL = {"0": "1", "1": "0"}
 
 Row = tuple[Any, ...]
@@ -125,6 +132,14 @@ def negation(path: Path, dataset: Dataset, reading: Reading, tally: Counter[str]
         yield (negated if n_replaced else None), _OPPOSITE_LABEL.get(label, ""), city
 
 
+def both_forms(
+    path: Path, dataset: Dataset, reading: Reading, tally: Counter[str]
+) -> Iterator[Row]:
+    """The statements about cities, and then their negations."""
+    yield from truth(path, dataset, reading, tally)
+    yield from negation(path, dataset, reading, Counter())
+
+
 class _Location(NamedTuple):
     city: str
     country: str
@@ -159,11 +174,45 @@ def relations(path: Path, dataset: Dataset, reading: Reading, tally: Counter[str
     return ((sample["subject"], sample["object"], "") for sample in samples)
 
 
+def _spellings_of(country: str) -> list[str]:
+    return next((names for names in _COUNTRY_SPELLINGS if country in names), [country])
+
+
+def _label_of(country: str) -> str:
+    spellings = _spellings_of(country)
+    return json.dumps(spellings) if len(spellings) > 1 else country
+
+
+def _is_bare(name: str, country: str) -> bool:
+    """Whether a place's name gives away neither its country nor its region."""
+    has_qualifier = "," in name or "(" in name
+    return not has_qualifier and not any(spelling in name for spelling in _spellings_of(country))
+
+
+def places(path: Path, dataset: Dataset, reading: Reading, tally: Counter[str]) -> Iterator[Row]:
+    """The well-known places of Gurnee and Tegmark, labelled with their country's spellings.
+
+    A country needs a few such places, which leaves out labels such as "Achaemenid Empire".
+    """
+    with_views = dataset.model_copy(update={"fields": [*dataset.named, "page_views"]})
+    rows = []
+    for name, label, group, *fields, page_views in general(path, with_views, reading, tally):
+        country = label.replace("_", " ")
+        is_kept = float(page_views) >= MIN_PAGE_VIEWS and _is_bare(name, country)
+        rows.append((name if is_kept else None, _label_of(country), group, *fields))
+    n_places = Counter(label for name, label, *_ in rows if name)
+    for name, label, *others in rows:
+        has_enough = n_places[label] >= MIN_PLACES_PER_COUNTRY
+        yield (name if has_enough else None), label, *others
+
+
 PREPARATIONS: dict[str | None, Callable[[Path, Dataset, Reading, Counter[str]], Iterator[Row]]] = {
     None: general,
     "tense": tense,
     "truth": truth,
     "negation": negation,
+    "both-forms": both_forms,
     "countries": countries,
+    "places": places,
     "relations": relations,
 }
