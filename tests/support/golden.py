@@ -49,10 +49,10 @@ def build(folder):
     methods = [name for name in load_config().methods if name != "least-squares"]
     config["studies"]["mine"]["methods"] = methods
     prompt = "What is the written language?"
-    generate = {"max_tokens": 2, "stop": "h", "temperature": 1}
+    generate = {"max_tokens": 2, "stop": "h", "temperature": 1.5}
     answers = config["queries"]["q"]["chat"]["answers"]
     config["queries"]["replied"] = {
-        "graded": {"prompt": prompt, "generate": generate, "grade": {"pattern": "^ [EG]"}},
+        "graded": {"prompt": prompt, "generate": generate, "grade": {"pattern": "Englis"}},
         "reasoned": {"prompt": prompt, "generate": generate, "cue": "It is", "answers": answers},
     }
     config.setdefault("methods", {})["halfway"] = {"extends": "klrp", "reads": "halfway"}
