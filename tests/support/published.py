@@ -25,8 +25,18 @@ _SCORES = (
 FILES = {
     "quick": (*_SCORES, "figures/kl-explained-by-layer.png", "report.html"),
     "small": (*_SCORES, "tables/claims.csv", "figures/kl-explained-by-layer.png"),
-    "relations": (*_SCORES, "figures/methods-by-layer.png"),
-    "negation": (*_SCORES, "tables/transfer.csv"),
+    "relations": (*_SCORES, "comparisons.parquet", "figures/methods-by-layer.png"),
+    "negation": (*_SCORES, "tables/transfer.csv", "figures/transfer.png"),
+    "places": (
+        "verdicts.csv",
+        "metrics.parquet",
+        "comparisons.parquet",
+        "tables/datasets.csv",
+        "tables/numbers.csv",
+        "tables/free-controls.csv",
+        "figures/layer-by-head.png",
+    ),
+    "places-asked": ("verdicts.csv", "metrics.parquet", "tables/free-controls.csv"),
 }
 QUESTION = ["model", "dataset", "paraphrase"]
 MODELS = {"smollm2-360m": ("360M", 32), "smollm2-1.7b": ("1.7B", 24)}
@@ -204,23 +214,87 @@ def relations():
     return markdown(["", *(f"`{name}`" for name in names)], rows)
 
 
+def paired(study, method, against, metric, basis, **equal):
+    """The paired difference between two methods, whichever of them the table has first."""
+    table = stored(study, "comparisons.parquet").filter(metric=metric, basis=basis, **equal)
+    forward = table.filter(method=method, against_method=against)
+    backward = table.filter(method=against, against_method=method).with_columns(
+        difference=-pl.col("difference"),
+        difference_low=-pl.col("difference_high"),
+        difference_high=-pl.col("difference_low"),
+    )
+    [row] = pl.concat([forward, backward]).to_dicts()
+    return shown(row, "difference")
+
+
+def relation_differences():
+    names = stored("relations", "verdicts.csv")["dataset"].to_list()
+    rows = []
+    for other in ("lre-calibrated", "lre", "ridge-in-prompt", "klrp"):
+        compared = "klrp-in-prompt", other, "kl_explained", "middle-layer"
+        differences = [paired("relations", *compared, dataset=name) for name in names]
+        rows.append([f"`{other}`", *differences])
+    return markdown(["`klrp-in-prompt` minus", *(f"`{name}`" for name in names)], rows)
+
+
 def negation():
     sides = ("stated", "negated")
-    rows = []
-    for column, name in (("accuracy", "accuracy"), ("auroc_gt", "AUROC")):
-        model_scores = stored("negation", "tables/model-against-labels.csv").to_dicts()
-        rows.append([f"the model's own {name}", *(shown(row, column) for row in model_scores)])
-    for source in sides:
-        for method in ("klrp", "labels", "mass-mean"):
+    model_scores = stored("negation", "tables/model-against-labels.csv")
+    asked = model_scores.filter(paraphrase="true-false").to_dicts()
+    rows = [
+        [f"the model's own {name}", "", *(shown(row, column) for row in asked)]
+        for column, name in (("accuracy", "accuracy"), ("auroc_gt", "AUROC"))
+    ]
+    for source in (*sides, "both"):
+        # On both forms the targets are the labels, so `klrp` is `labels`.
+        methods = ("labels", "mass-mean") if source == "both" else ("klrp", "labels", "mass-mean")
+        for method in methods:
             fitted = pl.col("fitted_on").str.starts_with(source) & (pl.col("method") == method)
-            applied = (pl.col("applied_to").str.starts_with(side) for side in sides)
-            transfer_rows = (
-                one("negation", "tables/transfer.csv", fitted, is_applied) for is_applied in applied
-            )
-            rows.append(
-                [f"`{method}`, fitted on {source}", *(shown(r, "auroc_gt") for r in transfer_rows)]
-            )
-    return markdown(["", *(f"on {side}" for side in sides)], rows)
+            scores = [
+                one(
+                    "negation",
+                    "tables/transfer.csv",
+                    fitted,
+                    pl.col("applied_to").str.starts_with(side),
+                )
+                for side in sides
+            ]
+            layer = str(only(row["layer"] for row in scores))
+            aurocs = [shown(row, "auroc_gt") for row in scores]
+            rows.append([f"`{method}`, fitted on {source}", layer, *aurocs])
+    return markdown(["", "layer", *(f"on {side}" for side in sides)], rows)
+
+
+def coordinates():
+    reads = {
+        "klrp": "the residual stream",
+        "klrp-attention": "what the attention adds",
+        "klrp-mlp": "what the MLP adds",
+        "by-head": "the best single head",
+        "lexical": "n-grams of the name",
+    }
+    columns = ("latitude", "longitude")
+    rows = []
+    for method, name in reads.items():
+        scores = [one("places", "tables/numbers.csv", method=method, column=c) for c in columns]
+        lead = "–"
+        if method != "lexical":
+            lead = paired("places", method, "lexical", "r2", "verdict-layer")
+        rows.append([name, *(shown(row, "r2") for row in scores), lead])
+    return markdown(
+        ["a probe of", *(f"R² of {c}" for c in columns), "mean lead over n-grams"], rows
+    )
+
+
+def being_right():
+    name_alone = one("places", "tables/free-controls.csv", predictor="probe")
+    before_reply, *controls = stored("places-asked", "tables/free-controls.csv").to_dicts()
+    named = {"probe before the reply": before_reply, "probe of the name alone": name_alone}
+    named |= {control["predictor"]: control for control in controls}
+    columns = ("auroc_llm", "auroc_lead", "gain")
+    rows = [[name, *(shown(row, column) for column in columns)] for name, row in named.items()]
+    heads = ["predictor", "AUROC", "the first probe's lead", "KL explained that it adds"]
+    return markdown(heads, rows)
 
 
 def quick():
@@ -237,7 +311,8 @@ def quick():
     return markdown(["question", "verdict", *columns], rows)
 
 
-TABLES = {"docs/results.md": SMALL | {"relations": relations, "negation": negation}}
+_OTHER_TABLES = (relations, relation_differences, negation, coordinates, being_right)
+TABLES = {"docs/results.md": SMALL | {table.__name__: table for table in _OTHER_TABLES}}
 TABLES["README.md"] = {"quick": quick}
 
 
@@ -248,10 +323,12 @@ def only(values):
 
 def phrases():
     """By page, each piece of prose that holds a figure."""
-    rows = {name: stored(name, "tables/datasets.csv") for name in ("quick", "small", "negation")}
+    names = ("quick", "small", "negation", "places")
+    rows = {name: stored(name, "tables/datasets.csv") for name in names}
     tested = {name: stored(name, "metrics.parquet")["n_test"] for name in ("small", "negation")}
     chars = dict(rows["small"].select("dataset", "max_chars").rows())
-    layer = only(stored("negation", "tables/transfer.csv")["layer"])
+    where = one("places", "verdicts.csv", query="coordinates")
+    beyond_words = where | {"beyond_words": where["beyond_words_estimate"]}
     negated = one("negation", "verdicts.csv", dataset="negated-cities")
     others = (1 - negated["top_share"]) * negated["n_tested"]
     betas = stored("small", "metrics.parquet").filter(beta_at_cap=True)["beta"]
@@ -266,9 +343,14 @@ def phrases():
             f"did not converge for this verdict: {', '.join(unsure)}.",
             f"whose range ends at {only(betas):g}",
             f"at layer {RELATIONS_LAYER} of {MODELS['smollm2-360m'][1]}",
-            f"{only(rows['negation']['rows']):,} statements",
+            f"{rows['negation']['rows'].min():,} statements",
             f"It calls all but {others:.0f} of the negated statements false",
-            f"at layer {layer}, on the same {only(tested['negation'])} test rows",
+            f"on the same {tested['negation'].min()} test rows",
+            f"{only(rows['places']['rows'])} well-known places",
+            f"explains {shown(where, 'explained')} of their variance",
+            f"n-grams of the name explain {shown(where, 'words_explained')}",
+            f"adds {shown(beyond_words, 'beyond_words')}",
+            f"at the verdict's layer, {where['layer']}",
         ],
     }
 
