@@ -7,6 +7,8 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import tiny
+from building import build_targets
 from project import ACTIVATIONS, CELL, CELLS, MODEL
 from reference import Reference
 from scipy import stats
@@ -76,7 +78,15 @@ def test_a_claim_is_the_difference_of_the_two_cells_that_it_names(study):
     for row in table.iter_rows(named=True):
         first, second = (study.json(row[key])[row["metric"]] for key in ("target", "against"))
         assert row["difference"] == pytest.approx(first - second, abs=1e-9)
-    # The interval of one claim, against a bootstrap of the two probes' stored predictions.
+
+
+def test_a_claims_interval_is_near_a_bootstrap_of_the_stored_predictions(copy_of_study):
+    study = copy_of_study
+    tiny.save(study.folder / "weights", "llama", depth=2)  # Its losses have light tails.
+    study.config["studies"]["mine"] |= {"methods": ["klrp", "random"], "method_layers": {}}
+    claims = "results/studies/mine/tables/claims.csv"
+    build_targets(study, claims)
+    table = pl.read_csv(study.folder / claims)
     (row,) = table.filter(claim="random less klrp", paraphrase="chat").to_dicts()
     answers = study.table(f"results/answers/{MODEL}/d/q/chat/part-0.parquet")
     losses = []

@@ -21,6 +21,7 @@ from relprobe.errors import InputError
 from relprobe.jobs.runner import build
 from relprobe.jobs.schedule import study_stages
 from relprobe.jobs.targets import stage_of
+from relprobe.plan.evaluation import evaluated_questions
 from relprobe.stages import ancestors
 
 RECIPE = (ROOT / "docs/recipes.md").read_text("utf-8").partition("## A conversation monitor")[2]
@@ -199,12 +200,20 @@ def test_a_data_set_that_cannot_be_evaluated_is_refused(keys, error, monitor, in
         stages_with(monitor, lambda config: config["studies"]["mine"].update(keys))
 
 
-def test_drawn_examples_are_refused_since_they_would_change_the_prompt(monitor, in_folder):
-    def with_shots(config):
-        config["queries"]["opinion"]["asked"]["shots"] = 2
-
+def test_drawn_examples_are_refused_since_they_would_change_the_prompt(grid_of):
+    config = {
+        "queries": {"q": {"few": {"template": "{context} It is", "answers": "labels", "shots": 2}}},
+        "studies": {
+            "mine": {
+                "models": ["smollm2-135m"],
+                "pairs": {"starter-reviews": ["q"]},
+                "evaluate": ["starter-languages"],
+            }
+        },
+    }
+    grid = grid_of(yaml.safe_dump(config))
     with pytest.raises(InputError, match="List them under `examples`"):
-        stages_with(monitor, with_shots)
+        evaluated_questions(grid, "mine", grid.selection("mine").questions[0])
 
 
 def test_flags_are_not_held_to_the_models_commonest_answer(in_folder, tmp_path, monkeypatch):

@@ -62,14 +62,21 @@ def test_truth_under_negation(run, tmp_path):
     ).exists()
 
 
-def test_an_exam(run):
+def test_an_exam(run, tmp_path):
     def with_adam(config):
         config["studies"]["mine"]["methods"] = ["klrp", "klrp-adam"]
+        # Only a question that the model answers is tested, so one more has words that it says.
+        words = ["English", "French", "German"]
+        tiny.save_answering(tmp_path / "weights", 2, words)
+        config["queries"]["choice"]["words"] = {
+            "template": "{context}\nAnswer:",
+            "answers": dict(enumerate(words)),
+        }
 
     shown, cells, verdicts = run(1, with_adam)
     assert "choice/own-words: 30 rows lack an option" in shown
     assert set(cells.select("n_train", "n_test").rows()) == {(45, 15)}
-    assert verdicts.select("folds", "n_tested").rows() == [(1, 15)] * 2
+    assert verdicts.select("folds", "n_tested").rows() == [(0, 0), (0, 0), (1, 15)]
 
 
 def test_labels_only(run, tmp_path):
