@@ -12,7 +12,7 @@ from project import SMOLLM
 from scipy.stats import chisquare
 
 from relprobe.analysis import replying
-from relprobe.config import Paraphrase, Representation
+from relprobe.config import Generation, Paraphrase, Representation
 from relprobe.data.context import with_reply
 from relprobe.errors import InputError
 from relprobe.lm import generation, load, sampling
@@ -34,6 +34,12 @@ def prompter_of(tokens, generate, **keys):
 def replies_of(model, generate, ids=None, texts=TEXTS):
     prompter = prompter_of(model.tokens, generate)
     return replying.generate(model, prompter, ids or range(len(texts)), texts)
+
+
+@pytest.fixture(autouse=True)
+def pads_freely(monkeypatch):
+    """Puts prompts of any lengths in one batch, so that the tests cover their padding."""
+    monkeypatch.setattr(generation, "_STEP_BUDGETS", 1_000)
 
 
 @pytest.fixture
@@ -86,6 +92,19 @@ def test_recent_architectures_reply_as_generate_does(name, tmp_path, ends_often)
         ids = torch.tensor([prompter.encode(text)])
         output = model.network.generate(ids, max_new_tokens=6, do_sample=False)[0, ids.shape[1] :]
         assert tokens == [t for t in output.tolist() if t not in generation.end_tokens(model)]
+
+
+def test_a_batch_ends_where_padding_costs_more_than_further_steps(model_of, monkeypatch):
+    model = model_of("llama")
+    monkeypatch.setattr(generation, "_STEP_BUDGETS", 1 / model.batch_tokens)
+    lengths = [20, 19, 10, 10]
+    requests = [generation.Request(row, 0, [5 + row] * n) for row, n in enumerate(lengths)]
+
+    def batches(max_tokens):
+        return list(generation.Writer(model, Generation(max_tokens=max_tokens), requests).batches())
+
+    assert batches(max_tokens=2) == [[0, 1], [2, 3]]
+    assert batches(max_tokens=30) == [[0, 1, 2, 3]]
 
 
 def test_a_long_reply_outgrows_the_spare_room_of_its_cache(model_of):
