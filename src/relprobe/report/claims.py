@@ -98,9 +98,10 @@ def _compare(results: Results, comparison: _Comparison) -> Record:
 
 def claims(results: Results) -> pl.DataFrame:
     """A row for each comparison of which the study has both cells."""
+    results = results.predicting("answers")
     study_cells = set(results.cells)
     records = []
-    for question in results.predicting("answers").questions:
+    for question in results.questions:
         for comparison in _comparisons(results, question):
             if comparison.first in study_cells and comparison.second in study_cells:
                 records.append(question._asdict() | _compare(results, comparison))
