@@ -95,6 +95,22 @@ def test_a_whole_study_with_other_representations_and_a_labelling(tmp_path):
 
 
 @pytest.mark.slow
+def test_replies_are_generated_in_a_gpu_job_for_each_shard(tmp_path):
+    project = small(tmp_path, layers=[1])
+    generate = {"max_tokens": 4, "samples": 2, "temperature": 1}
+    wording = {"template": "{context} It is", "generate": generate, "grade": {"pattern": "e"}}
+    project.config["queries"] = {"sentiment": {"en": wording}}
+    project.config["datasets"]["d"]["shards"] = 2
+    project.run(METRICS, options=PROFILE)
+    on_gpu = [job for job in jobs(project) if "gres/gpu" in job["ReqTRES"]]
+    assert len(on_gpu) >= 2 and all(job["State"] == "COMPLETED" for job in on_gpu)
+    parts = [
+        project.table(f"results/generations/m/d/sentiment/en/part-{i}.parquet") for i in (0, 1)
+    ]
+    assert [len(part) for part in parts] == [40, 40]
+
+
+@pytest.mark.slow
 def test_the_models_job_requests_what_the_preflight_of_the_same_run_measured(tmp_path):
     project = small(tmp_path, layers=[1])
     preflight = tmp_path / "results/preflight/mine/m.json"
