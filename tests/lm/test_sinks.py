@@ -1,8 +1,9 @@
-"""Position 0 is an attention sink, and nothing reads it: on a real model without BOS."""
+"""Nothing reads the attention sinks at the start of a text: on a real model without BOS."""
 
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ import relprobe
 from relprobe.config import Paraphrase, Representation
 from relprobe.data.context import Context
 from relprobe.lm import load
-from relprobe.lm.activations import read_together, representations
+from relprobe.lm.activations import prefix_vectors, read_together, representations
 from relprobe.lm.jacobians import expansion
 from relprobe.lm.prompt import Prompter
 
@@ -56,6 +57,33 @@ def test_no_representation_reads_position_0(model_of, reference):
     np.testing.assert_allclose(pooled, list(expected.values()), atol=2e-3)
     np.testing.assert_allclose(of_span[:2], [vectors[0] for vectors in led[:2]], atol=2e-3)
     assert np.linalg.norm([*pooled, of_span], axis=-1).max() < 1_000
+
+
+@pytest.mark.parametrize("pool", ["last", "mean"])
+def test_a_sink_at_the_second_token_is_read_after_a_line_break(model_of, reference, pool):
+    texts = ["Sumatra", "New York", "Mount Pinatubo", "Lake Norman"]
+    layers = [2, 15]  # The sinks form between these layers.
+    line_break = reference.tokenizer.encode("\n")
+    expected = []
+    for text in texts:
+        ids = reference.tokenizer.encode(text)
+        with torch.no_grad():
+            early, middle = reference.streams(ids)[layers, 1:]
+            middle_after_break = reference.streams(line_break + ids)[15, 2:]
+        assert (middle[0].norm() > 3_000) == (text != "New York")  # the control
+        read = slice(-1, None) if pool == "last" else slice(None)
+        if middle[read][0].norm() > 3_000:
+            middle = middle_after_break
+        expected.append([early[read].mean(0), middle[read].mean(0)])
+
+    model = model_of(SMOLLM)
+    (vectors,) = representations(model, texts, layers, reads=Representation(pool=pool))
+    np.testing.assert_allclose(vectors, np.array(expected), atol=2e-3)
+    assert np.linalg.norm(vectors, axis=-1).max() < 1_000
+    for text, (_, middle) in zip(texts, vectors, strict=True):
+        _, traced = prefix_vectors(model, text, 15, pool)
+        np.testing.assert_allclose(traced[-1], middle, atol=2e-3)
+        assert np.linalg.norm(traced, axis=-1).max() < 1_000
 
 
 @pytest.fixture(scope="module")
@@ -103,8 +131,26 @@ def test_a_trace_and_a_card_leave_it_out_too(without_bos):
     texts = ["a", "a train leaves"]
     expected = probe.apply(texts)["p_French"]
     np.testing.assert_allclose(probe.trace(texts[1])["p_French"][[0, -1]], expected, atol=1e-5)
-    relprobe.export(cell, folder / "card", folder)
-    lines = re.search("```python\n(.*)print", (folder / "card/README.md").read_text(), re.DOTALL)[1]
+    np.testing.assert_allclose(french_by_card(cell, folder, texts), expected, atol=1e-4)
+
+
+def french_by_card(cell, folder, texts):
+    card = folder / f"card-{Path(cell).parent.name}"
+    relprobe.export(cell, card, folder)
+    lines = re.search("```python\n(.*)print", (card / "README.md").read_text(), re.DOTALL)[1]
     script = f"{lines}\nfor text in {texts!r}: print(probabilities(text)['French'])"
-    shown = subprocess.check_output([sys.executable, "-c", script], cwd=folder / "card", text=True)
-    np.testing.assert_allclose([*map(float, shown.split())], expected, atol=1e-4)
+    shown = subprocess.check_output([sys.executable, "-c", script], cwd=card, text=True)
+    return [float(line) for line in shown.split()]
+
+
+@pytest.mark.slow
+def test_a_card_avoids_a_sink_at_the_second_token(tmp_path):
+    project = Project(tmp_path, {})
+    question = "results/cells/smollm2-135m/starter-languages/language/plain"
+    cells = [f"{question}/{method}/layer-15.json" for method in ("klrp", "klrp-mean")]
+    project.run(*cells)
+    texts = ["Sumatra", "New York", "Mount Pinatubo", "Sun"]
+    for cell in cells:
+        expected = relprobe.load_probe(cell, tmp_path).apply(texts)["p_French"]
+        by_card = french_by_card(cell, tmp_path, texts)
+        np.testing.assert_allclose(np.log(by_card), np.log(expected), atol=1e-2)

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -19,6 +19,9 @@ from relprobe.scoring.targets import PREDICTS_NUMBERS
 from relprobe.storage import paths, stamps, store
 from relprobe.storage.partials import atomically, remove_abandoned
 from relprobe.storage.privacy import shareable
+
+if TYPE_CHECKING:
+    from relprobe.lm.model import LanguageModel
 
 _POOLING_CODE = {"last": "[-1]", "mean": ".mean(0)", "max": ".amax(0)"}
 _OUTPUT_CODE = {
@@ -49,7 +52,11 @@ print({predict}({example}))
 _READING_CODE = """{filling}
     text = text.replace("\\r\\n", "\\n").replace("\\r", "\\n"){strip}
     ids = tokenizer(text, add_special_tokens=False, split_special_tokens=True).input_ids
-    model(torch.tensor([{tokens}]))"""
+    model(torch.tensor([{tokens}])){sink}"""
+_SINK_CODE = """
+    if len(ids) {lengths} 2 and seen[-1][1].float().norm() > {limit:.6g}:  # an attention sink
+        model(torch.tensor([{neutral!r} + ids]))
+        seen[:] = [seen[-1][{n_neutral}:]]"""
 _FILLING_CODE = "\n    text = {template!r}.format(*(value.strip() for value in values))"
 _INPUT_HOOK = "register_forward_pre_hook(lambda _, given: seen.append(given[0][0]))"
 _OUTPUT_HOOK = (
@@ -141,7 +148,7 @@ def _script(probe: Probe, destination: Path) -> str:
         if probe.reads_conversations:
             parts = export_conversations.script_parts(probe, loaded.tokens)
         else:
-            parts = _text_parts(probe, loaded.tokens.lead, loaded.tokens.neutral)
+            parts = _text_parts(probe, loaded)
         has_softcapping = getattr(loaded.config, "attn_logit_softcapping", None)
         is_multimodal = any(".language_model" in name for name in module_names.values())
         auto_class = architectures.auto_class(loaded.network.config, is_multimodal)
@@ -166,9 +173,19 @@ def _script(probe: Probe, destination: Path) -> str:
     )
 
 
-def _text_parts(probe: Probe, lead: list[int], neutral: list[int]) -> dict[str, str]:
+def _text_parts(probe: Probe, model: "LanguageModel") -> dict[str, str]:
     """The parts of the script that turn a plain text into the positions to pool."""
+    from relprobe.lm import sinks
+
+    lead = model.tokens.lead
+    neutral = model.tokens.neutral
     probe.check_pooling(len(lead))
+    sink_code = _SINK_CODE.format(
+        lengths="==" if probe.reads.pool == "last" else ">=",
+        limit=sinks.norm_limit(model, probe.layer or 0),
+        neutral=neutral,
+        n_neutral=len(neutral),
+    )
     template_parts = _template_parts(probe.form)
     return {
         "imports": "",
@@ -179,6 +196,7 @@ def _text_parts(probe: Probe, lead: list[int], neutral: list[int]) -> dict[str, 
             filling=template_parts["filling"],
             strip=".strip()" if probe.strips else "",
             tokens=f"{lead!r} + ids" if lead else f"ids if len(ids) > 1 else {neutral!r} + ids",
+            sink="" if lead else sink_code,
         ),
         "selection": f"[{max(len(lead), 1)}:]",
         "example": template_parts["example"],

@@ -44,7 +44,7 @@ Adoptable = Vectors | Answers | FinalStates | Jacobians
 # adopted until the checks have been extended to it.
 _COVERED_VERSIONS = {
     "read_texts.Texts": 4,
-    "extract_activations.Activations": 2,
+    "extract_activations.Activations": 3,
     "extract_answers.Answers": 4,
     "extract_jacobians.Jacobians": 3,
 }
@@ -230,7 +230,7 @@ def _has_same_model_input(stage: Adoptable) -> bool:
     if isinstance(stage, Answers):
         # With any other scoring, the earlier file lacks the column `token_mass`.
         return stage.wording.paraphrase.scoring == "first"
-    return not _reads_position_0(stage, table, contexts_of(rows))
+    return not _reads_a_sink(stage, table, contexts_of(rows))
 
 
 def _is_read_as_before(texts: Texts, table: "pl.DataFrame", wording: str) -> bool:
@@ -274,25 +274,29 @@ def _is_rendered_as_before(tokens: "Tokens", context: str) -> bool:
     return without_thinking == tokens.chat.render(earlier_messages)
 
 
-def _reads_position_0(
+def _reads_a_sink(
     stage: Vectors | FinalStates | Jacobians, table: "pl.DataFrame", contexts: list[str]
 ) -> bool:
-    """Whether the representation of any context includes the first token of the model's input."""
+    """Whether the stage reads an attention sink in any context, which it now avoids."""
+    from relprobe.lm import sinks
     from relprobe.lm.activations import span_read
 
     tokens = stage.network.checkpoint.tokens
     prompter = stage.wording.prompter(stage.network, table) if stage.wording else None
     if isinstance(stage, Vectors):
-        representation = stage.reads
+        reads = stage.reads
     elif isinstance(stage, Jacobians):
-        representation = Representation(span="context")
+        reads = Representation(span="context")
     else:
-        representation = Representation()
-    for context in contexts:
-        positions = span_read(tokens, prompter, context, representation).positions
-        first_read = positions[-1] if representation.pool == "last" else positions[0]
-        if first_read == 0:
-            return True
+        reads = Representation()
+    spans = {row: span_read(tokens, prompter, text, reads) for row, text in enumerate(contexts)}
+    first_positions = {span.first_read(reads.pool) for span in spans.values()}
+    if 0 in first_positions:
+        return True
+    # Only this case needs the model's weights.
+    if isinstance(stage, Vectors) and 1 in first_positions and not tokens.lead:
+        layers = range(stage.network.depth + 1)
+        return bool(sinks.at_second_token(stage.network.model, spans, reads.pool, layers))
     return False
 
 

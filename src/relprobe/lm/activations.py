@@ -15,7 +15,7 @@ from relprobe.arrays import Array
 from relprobe.config import Representation
 from relprobe.data.messages_read import messages_read
 from relprobe.data.spans import characters
-from relprobe.lm import pools, positions, sites
+from relprobe.lm import pools, positions, sinks, sites
 from relprobe.lm.batch import Batch, Window, distinct_windows, finite, in_batches
 from relprobe.lm.message_spans import message_span
 from relprobe.lm.model import LanguageModel
@@ -52,6 +52,18 @@ class _TextVectors(NamedTuple):
     row: int
     vectors: Array
     """Layers × width."""
+
+
+class _Replacement(NamedTuple):
+    """One text's vectors after a neutral token, for the layers where its second token is a sink."""
+
+    is_sink: Array
+    """One boolean for each layer."""
+    vectors: Array
+    """Layers × width."""
+
+    def applied_to(self, vectors: Array) -> Array:
+        return np.where(self.is_sink[:, None], self.vectors, vectors[:, : self.vectors.shape[1]])
 
 
 def pooled(
@@ -159,19 +171,25 @@ def _window_vectors(
     rows = [tokens_read(model, prompter, text) for text in texts]
     poolings: list[Pooling] = []
     reruns: list[dict[int, Located]] = []
+    replacements: list[dict[int, _Replacement]] = []
     for representation in reads:
-        first_pass_positions: list[Sequence[int]] = []
+        first_pass_spans: dict[int, Located] = {}
         rerun_spans: dict[int, Located] = {}
         for row, text in enumerate(texts):
             span = span_read(model.tokens, prompter, text, representation)
             span = positions.off_the_sink(model.tokens, span)
             if span.ids == rows[row]:
-                first_pass_positions.append(span.positions)
+                first_pass_spans[row] = span
             else:
-                first_pass_positions.append([0])  # A placeholder, whose vector is discarded.
                 rerun_spans[row] = span
+        # A row that is run again gets a placeholder, whose vector is discarded.
+        first_pass_positions = [
+            first_pass_spans[row].positions if row in first_pass_spans else [0]
+            for row in range(len(rows))
+        ]
         poolings.append(Pooling(representation.pool, first_pass_positions, representation.site))
         reruns.append(rerun_spans)
+        replacements.append(_sink_replacements(model, first_pass_spans, layers, representation))
 
     def tell_listeners(batch_rows: list[int], read: ReadBatch) -> None:
         for listener in listeners:
@@ -181,12 +199,26 @@ def _window_vectors(
     for batch_rows, batch_vectors in pooled(model, rows, layers, poolings, on_read):
         for row, row_vectors in zip(batch_rows, batch_vectors, strict=True):
             for index, vectors in enumerate(row_vectors):
-                if row not in reruns[index]:
+                if row in replacements[index]:
+                    yield _TextVectors(index, row, replacements[index][row].applied_to(vectors))
+                elif row not in reruns[index]:
                     yield _TextVectors(index, row, vectors)
 
     for index, rerun_spans in enumerate(reruns):
         for row, vectors in _rerun_vectors(model, rerun_spans, layers, reads[index]):
             yield _TextVectors(index, row, vectors)
+
+
+def _sink_replacements(
+    model: LanguageModel, spans: dict[int, Located], layers: Sequence[int], reads: Representation
+) -> dict[int, _Replacement]:
+    """The replacement for each row whose representation would take in a sink at position 1."""
+    masks = sinks.at_second_token(model, spans, reads.pool, layers)
+    moved_spans = {row: spans[row].after(model.tokens.neutral) for row in masks}
+    return {
+        row: _Replacement(masks[row], vectors)
+        for row, vectors in _rerun_vectors(model, moved_spans, layers, reads)
+    }
 
 
 def _rerun_vectors(
@@ -286,9 +318,15 @@ def prefix_vectors(
     def values_of(row: tuple[int, ...]) -> Tensor:
         return sites.values_at(model, [place], model.padded([row]))[place]
 
+    spans = {
+        count: positions.off_the_sink(model.tokens, Located(ids, text_positions[:count]))
+        for count in range(1, len(text_positions) + 1)
+    }
+    for count in sinks.at_second_token(model, spans, pool, [layer]):
+        spans[count] = spans[count].after(model.tokens.neutral)
+
     vectors = []
-    for count in range(1, len(text_positions) + 1):
-        span = positions.off_the_sink(model.tokens, Located(ids, text_positions[:count]))
+    for span in spans.values():
         # All prefixes that need no neutral token share one pass over the whole text.
         row = ids if span.ids == ids else span.ids_through_span()
         values = values_of(tuple(row))

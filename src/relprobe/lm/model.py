@@ -104,6 +104,15 @@ class LanguageModel:
                 return n_tokens
         return None
 
+    @cached_property
+    @torch.no_grad()
+    def usual_norms(self) -> list[float]:
+        """For each layer, the median norm of the stream over the tokens of a fixed text."""
+        streams: list[Tensor] = []
+        taps = dict.fromkeys(range(self.depth + 1), streams.append)
+        self.run_blocks(self.padded([self._sample_ids]), taps)
+        return [float(stream.float().norm(dim=-1).median()) for stream in streams]
+
     def describe(self) -> dict[str, Any]:
         quantised = {"stored_format": self.stored_format} if self.stored_format else {}
         return quantised | {

@@ -23,6 +23,14 @@ class Located(NamedTuple):
         """The tokens up to and including the last one of the span."""
         return self.ids[: self.positions[-1] + 1]
 
+    def first_read(self, pool: str) -> int:
+        """The first position whose vector this pool takes in."""
+        return self.positions[-1] if pool == "last" else self.positions[0]
+
+    def after(self, leading: list[int]) -> "Located":
+        """The same span, with these tokens put before the sequence."""
+        return Located(leading + self.ids, [len(leading) + position for position in self.positions])
+
 
 def off_the_sink(tokens: Tokens, located: Located) -> Located:
     """The same span without position 0, which models use as an attention sink.
@@ -35,7 +43,7 @@ def off_the_sink(tokens: Tokens, located: Located) -> Located:
         return located
     if len(positions) > 1:
         return Located(ids, positions[1:])
-    return Located(tokens.neutral + ids, [len(tokens.neutral)])
+    return located.after(tokens.neutral)
 
 
 def ids_alone(tokens: Tokens, context: str) -> list[int]:

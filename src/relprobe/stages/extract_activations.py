@@ -104,7 +104,7 @@ class Activations(Vectors):
 
     rule = "extract_activations"
     outputs = (paths.ACTIVATIONS,)
-    version = 2
+    version = 3
     version_key = "extract_activations.Activations"
 
     model: str
