@@ -61,6 +61,20 @@ def test_too_few_negatives_give_the_number_needed(rate, on_average, with_confide
         assert rule(np.arange(float(needed))).value == pytest.approx(needed - 1, abs=0.01)
 
 
+@pytest.mark.parametrize("sizes", [[4] * 25, [1, 3, 8] * 12])
+def test_the_rate_holds_on_average_for_negatives_that_come_in_groups(sizes):
+    """The control counts each row as independent."""
+    rng = np.random.default_rng(0)
+    groups = np.repeat(np.arange(len(sizes)), sizes)
+    samples = rng.normal(size=(RUNS, len(sizes)))[:, groups]
+
+    def true_rate(group_size):
+        found = [thresholds.on_average(sample, 0.05, group_size).value for sample in samples]
+        return stats.norm.sf(found).mean()
+
+    assert 0.02 < true_rate(thresholds.typical_group_size(groups)) <= 0.05 < true_rate(1)
+
+
 def test_copies_of_one_text_are_not_flagged_by_their_rounding():
     rng = np.random.default_rng(0)
     scores = np.r_[rng.normal(size=300), np.full(100, 9.0)]
@@ -102,6 +116,19 @@ def test_the_rate_holds_for_a_probe_that_memorises_its_training_rows():
                 assert not set(validation) & set(rows.train.ids)
             rates.append(stats.norm.sf(threshold, bias, np.linalg.norm(weight)))
     assert np.mean(true_rates["bad"]) < 0.06 and np.mean(true_rates[None]) > 0.2
+
+
+def test_a_cell_needs_more_negatives_if_they_come_in_groups():
+    ids = np.arange(800)
+    is_bad = ids // 4 % 2
+    labels = np.array(LABELS)[is_bad]
+    table = pl.DataFrame({"id": ids, "text": ids.astype(str), "label": labels, "group": ids // 4})
+    rows = Rows(split(table, 0), LABELS, np.eye(2)[is_bad], np.ones(800), positive="bad")
+    features = np.random.default_rng(0).normal(size=(800, 3)).astype(np.float32)
+    fitted = fit_cell(rows, klrp.Settings(kind="klrp", penalty=1), features.__getitem__)
+    assert fitted.values["n_threshold_negatives"] == 64
+    assert fitted.values["negatives_needed_5pct"] == 76
+    assert Detector.among(fitted.weights).threshold(0.05) == (None, 76)
 
 
 def test_a_given_validation_row_sets_no_threshold_if_its_group_is_trained_on():

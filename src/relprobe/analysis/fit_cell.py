@@ -14,6 +14,7 @@ from relprobe.errors import InputError
 from relprobe.probes import Features
 from relprobe.scoring.detection import Detector, detection_scores, log_odds, negatives_among
 from relprobe.scoring.targets import DISTRIBUTION
+from relprobe.scoring.thresholds import typical_group_size
 
 
 class Layer:
@@ -124,7 +125,8 @@ def _detector(
     if not len(negatives):
         return Detector(positive, np.empty(0))
     inputs = features(negatives.ids) if features else rows.texts(negatives)
-    return Detector(positive, log_odds(predictions(settings.kind, weights, inputs), positive))
+    scores = log_odds(predictions(settings.kind, weights, inputs), positive)
+    return Detector(positive, scores, typical_group_size(negatives.groups))
 
 
 def fit_cell(

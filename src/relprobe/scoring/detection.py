@@ -12,7 +12,7 @@ from relprobe.scoring.scores import AnsweredRows
 RATES = {"1pct": 0.01, "5pct": 0.05}
 """The false-positive rates that cells report, by the suffix of their metrics."""
 CURVE_RATES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
-DETECTOR_ARRAYS = ("positive", "negative_scores")
+DETECTOR_ARRAYS = ("positive", "negative_scores", "group_size")
 
 
 def log_odds(log_probs: Array, positive: int) -> Array:
@@ -27,9 +27,11 @@ class Detector(NamedTuple):
     """The index of the answer to detect."""
     negative_scores: Array
     """The scores of the negatives among the validation rows, on which it was not fitted."""
+    group_size: int = 1
+    """How many of those negatives typically share a group, such as the replies to one text."""
 
     def threshold(self, rate: float) -> thresholds.Threshold:
-        return thresholds.on_average(self.negative_scores, rate)
+        return thresholds.on_average(self.negative_scores, rate, self.group_size)
 
     def arrays(self) -> dict[str, Array]:
         """The fields as named arrays, to be stored with the weights."""
@@ -40,7 +42,8 @@ class Detector(NamedTuple):
         """The detector that is stored with these weights, if their paraphrase had a `positive`."""
         if "positive" not in weights:
             return None
-        return cls(weights["positive"].item(), weights["negative_scores"])
+        positive = weights["positive"].item()
+        return cls(positive, weights["negative_scores"], weights["group_size"].item())
 
 
 def _has_labels(all_rows: AnsweredRows) -> bool:

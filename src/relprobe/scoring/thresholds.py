@@ -29,10 +29,20 @@ def _leaving_above(scores: Array, n_above: int) -> float | None:
     return float(np.sort(scores)[-n_above - 1]) + _TIE_MARGIN
 
 
-def on_average(negative_scores: Array, rate: float) -> Threshold:
-    """The lowest threshold whose expected rate, (k + 1) / (n + 1), is at most `rate`."""
-    n_above = floor(round(rate * (len(negative_scores) + 1), _DECIMALS)) - 1
-    negatives_needed = ceil(round(1 / rate, _DECIMALS)) - 1
+def typical_group_size(groups: Array) -> int:
+    """The size of a row's group, averaged over the rows and rounded."""
+    _, sizes = np.unique(groups, return_counts=True)
+    return round(float(np.average(sizes, weights=sizes)))
+
+
+def on_average(negative_scores: Array, rate: float, group_size: int = 1) -> Threshold:
+    """The lowest threshold whose expected rate, (k + m) / (n + m), is at most `rate`.
+
+    m is the `group_size`. The rows of a group may score alike, so a new group counts as m rows.
+    """
+    n_with_new_group = len(negative_scores) + group_size
+    n_above = floor(round(rate * n_with_new_group, _DECIMALS)) - group_size
+    negatives_needed = ceil(round(group_size / rate, _DECIMALS)) - group_size
     return Threshold(_leaving_above(negative_scores, n_above), negatives_needed)
 
 

@@ -41,7 +41,7 @@ def intervention_regex(grid: Grid) -> str:
 class CellStage(Stage):
     """The cell of a probe or of an intervention. Its `version` covers the code of the metrics."""
 
-    version = 8
+    version = 9
     version_key = "fit_probe.CellStage"
 
     question: Question
