@@ -3,13 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 
-from relprobe.arrays import Array
+from relprobe.report.comparisons import cell_differences
 from relprobe.report.results import Results, frame
-from relprobe.scoring import metrics
-from relprobe.scoring.scores import probe_statistics
 from relprobe.storage.paths import Cell, Question, middle_layer
 from relprobe.storage.stamps import Record
 
@@ -62,33 +59,14 @@ def _comparisons(results: Results, question: Question) -> Iterator[_Comparison]:
             yield _Comparison(f"klrp, {main.paraphrase} less this", metric, main_klrp, klrp)
 
 
-def _statistic(results: Results, cell: Cell, metric: str, ids: Array) -> metrics.Statistic:
-    """A metric of a cell, on the test rows that have these ids."""
-    rows = results.rows_of(cell)
-    is_selected = np.isin(rows.test.ids, ids)
-    statistics = probe_statistics(
-        rows.test[is_selected], results.predictions(cell)[is_selected], rows.constant
-    )
-    statistic = statistics[metric]
-    assert statistic
-    return statistic
-
-
 def _compare(results: Results, comparison: _Comparison) -> Record:
     """The table's columns for one comparison, apart from those that name the question."""
     claim, metric, first, second = comparison
-    # Two paraphrases differ in their test rows if one of them has few-shot examples.
-    first_test = results.rows_of(first).test
-    second_test = results.rows_of(second).test
-    shared_test = first_test[np.isin(first_test.ids, second_test.ids)]
-    difference = metrics.difference(
-        _statistic(results, first, metric, shared_test.ids),
-        _statistic(results, second, metric, shared_test.ids),
-    )
+    paired = cell_differences(results, first, second).get(metric, {})
     return {
         "claim": claim,
         "metric": metric,
-        **metrics.estimates({"difference": difference}, shared_test.groups),
+        **{name: paired.get(name) for name in ("difference", "difference_low", "difference_high")},
         "converged": all(results.converged(cell) for cell in (first, second)),
         "beta_at_cap": results.read(second.target).get("beta_at_cap", False),
         "target": first.target,

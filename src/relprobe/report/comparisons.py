@@ -102,7 +102,9 @@ def _answers_side(results: Results, question: Question) -> _Side:
     return _Side(cell, question.path(paths.LLM), True, all_rows.ids, statistics)
 
 
-def _differences(results: Results, basis: str, first: _Side, second: _Side) -> Iterator[Record]:
+def _paired_scores(
+    results: Results, first: _Side, second: _Side, cross_validated: bool = False
+) -> Iterator[Record]:
     """The first side minus the second, in each metric that both have."""
     ids, in_first, in_second = np.intersect1d(first.ids, second.ids, return_indices=True)
     rows = results.rows_of(first.cell)
@@ -110,35 +112,47 @@ def _differences(results: Results, basis: str, first: _Side, second: _Side) -> I
     has_same_rows = len(rows.whole_table) == len(results.rows_of(second.cell).whole_table)
     if not len(ids) or not has_same_rows:
         return
-    question = first.cell.question
-    against = second.cell.question
     groups = rows.all.groups[rows.places(ids)]
-    names = first.cell.names() | {
-        "basis": basis,
-        "against_model": against.model,
-        "against_paraphrase": against.paraphrase,
-        "against_method": second.cell.method,
-        "against_layer": second.cell.layer,
-        "n_rows": len(ids),
-        "verdict": results.verdict(question)["verdict"],
-        "against_verdict": results.verdict(against)["verdict"],
-        "converged": first.converged and second.converged,
-        "target": first.target,
-        "against": second.target,
-    }
     second_statistics = second.statistics(in_second)
     for metric, of_first in first.statistics(in_first).items():
         of_second = second_statistics.get(metric)
         if not of_first or not of_second:
             continue
         statistics = {"difference": metrics.difference(of_first, of_second)}
-        difference = metrics.estimates(statistics, groups, cross_validated=basis == FOLDS)
+        difference = metrics.estimates(statistics, groups, cross_validated=cross_validated)
         if difference["difference"] is not None:
-            values = {
+            yield difference | {
+                "metric": metric,
+                "n_rows": len(ids),
                 "value": metrics.value(of_first, len(ids)),
                 "against_value": metrics.value(of_second, len(ids)),
             }
-            yield names | {"metric": metric} | values | difference
+
+
+def cell_differences(results: Results, first: Cell, second: Cell) -> dict[str, Record]:
+    """By metric, the first cell minus the second, on the test rows that they share."""
+    scores = _paired_scores(results, _cell_side(results, first), _cell_side(results, second))
+    return {record["metric"]: record for record in scores}
+
+
+def _differences(results: Results, basis: str, first: _Side, second: _Side) -> Iterator[Record]:
+    """The table's rows for two sides."""
+    question = first.cell.question
+    against = second.cell.question
+    names = first.cell.names() | {
+        "basis": basis,
+        "against_model": against.model,
+        "against_paraphrase": against.paraphrase,
+        "against_method": second.cell.method,
+        "against_layer": second.cell.layer,
+        "verdict": results.verdict(question)["verdict"],
+        "against_verdict": results.verdict(against)["verdict"],
+        "converged": first.converged and second.converged,
+        "target": first.target,
+        "against": second.target,
+    }
+    for scores in _paired_scores(results, first, second, cross_validated=basis == FOLDS):
+        yield names | scores
 
 
 def _have_comparable_targets(results: Results, first: Question, second: Question) -> bool:
