@@ -174,19 +174,19 @@ def relations(path: Path, dataset: Dataset, reading: Reading, tally: Counter[str
     return ((sample["subject"], sample["object"], "") for sample in samples)
 
 
-def _spellings_of(country: str) -> list[str]:
+def _names_of(country: str) -> list[str]:
     return next((names for names in _COUNTRY_SPELLINGS if country in names), [country])
 
 
 def _label_of(country: str) -> str:
-    spellings = _spellings_of(country)
+    spellings = _names_of(country)
     return json.dumps(spellings) if len(spellings) > 1 else country
 
 
 def _is_bare(name: str, country: str) -> bool:
     """Whether a place's name gives away neither its country nor its region."""
     has_qualifier = "," in name or "(" in name
-    return not has_qualifier and not any(spelling in name for spelling in _spellings_of(country))
+    return not has_qualifier and not any(spelling in name for spelling in _names_of(country))
 
 
 def places(path: Path, dataset: Dataset, reading: Reading, tally: Counter[str]) -> Iterator[Row]:

@@ -40,8 +40,8 @@ class Batch:
         return any(member.needs_gpu for member in self.members)
 
     @property
-    def uses_all_cores(self) -> bool:
-        return any(member.uses_all_cores for member in self.members)
+    def runs_model(self) -> bool:
+        return any(member.runs_model for member in self.members)
 
     def cost(self) -> Cost:
         return combined([member.cost() for member in self.members])

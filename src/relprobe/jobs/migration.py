@@ -62,7 +62,7 @@ _MIN_NORM = 1e-30  # prevents a division by zero
 
 def migration_for(stage: Stage) -> "Adoption | None":
     """The adoption of a stage's files, if an earlier release built them from the same config."""
-    if not isinstance(stage, Adoptable) or not stage.uses_all_cores:
+    if not isinstance(stage, Adoptable) or not stage.runs_model:
         return None
     current_versions = versions(type(stage)) | versions(Texts)
     if any(_COVERED_VERSIONS.get(key) != version for key, version in current_versions.items()):

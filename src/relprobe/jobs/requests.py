@@ -37,7 +37,7 @@ def _minutes(job: Stage | Batch, timings_of: TimingsOf) -> float:
 def threads(invocation: Invocation, job: Stage | Batch) -> int:
     if invocation.on_cluster:
         return job.cost().cores
-    return min(usable_cores(), _MAX_THREADS) if job.uses_all_cores else 1
+    return min(usable_cores(), _MAX_THREADS) if job.runs_model else 1
 
 
 def _doubled_per_retry(amount: float, attempt: int) -> int:
@@ -60,7 +60,7 @@ def resources(
 
     def accelerator(wildcards: Any) -> int | None:
         job = job_of(wildcards)
-        return 1 if job.needs_gpu or job.uses_all_cores else None
+        return 1 if job.needs_gpu or job.runs_model else None
 
     def from_profile(name: str, wildcards: Any) -> Any:
         needs_gpu = job_of(wildcards).needs_gpu

@@ -332,7 +332,7 @@ class Run:
         loaded_models = {
             stage.network.files.model
             for stage in self._schedule.needed
-            if isinstance(stage, ModelStage) and stage.uses_all_cores
+            if isinstance(stage, ModelStage) and stage.runs_model
         }
         preflights: dict[str, Stage] = {}
         for study in studies:

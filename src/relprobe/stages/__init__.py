@@ -173,7 +173,8 @@ class Stage(Spec):
         return Cost()
 
     @property
-    def uses_all_cores(self) -> bool:
+    def runs_model(self) -> bool:
+        """Whether it runs a language model, for which a local job takes all the cores."""
         return False
 
     @property

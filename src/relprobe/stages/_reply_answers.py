@@ -36,7 +36,7 @@ class ReplyAnswers(Answers):
         )
 
     @property
-    def uses_all_cores(self) -> bool:
+    def runs_model(self) -> bool:
         return not self.wording.paraphrase.grade
 
     @property
@@ -63,7 +63,7 @@ class ReplyAnswers(Answers):
 
         table = self.texts.table()
         prompter = self.wording.prompter(self.network, table)
-        model = self.network.model if self.uses_all_cores else None
+        model = self.network.model if self.runs_model else None
         replies = self.generations.table()
         rows = self.shard_rows(table)
         labels = rows["label"].to_list()
@@ -90,11 +90,11 @@ class ReplyAnswers(Answers):
         store.write_table(self.target, table, provenance, self.lineage)
 
     def cost(self) -> Cost:
-        if not self.uses_all_cores:
+        if not self.runs_model:
             return Cost()
         return self.generations.reading_cost(_PASSES_WITH_CUE)
 
     def measured_seconds(self, timings: Timings) -> float | None:
-        if not self.uses_all_cores:
+        if not self.runs_model:
             return None
         return timings.asking(self.question, _PASSES_WITH_CUE / self.shards)

@@ -23,6 +23,22 @@ _USUAL_FOLDS = 5
 _ROWS_FOR_ONE_FOLD = 6_000
 
 
+def question_number(grid: Grid, study: str, question: Question) -> int:
+    """The question's index in the study, which must ask it."""
+    questions = grid.selection(study).questions
+    if question not in questions:
+        raise InputError(f"The study `{study}` does not ask {question}.")
+    return questions.index(question)
+
+
+def cross_fitting_batch(study: str, number: int, cores: int | None) -> BatchKey | None:
+    """The batch of a study's cross-validation with this number. A cluster runs each alone."""
+    if not cores:
+        return None
+    core = number % cores + 1
+    return BatchKey("sum_up", f"{study}.{core}-of-{cores}")
+
+
 class Evidence(Stage):
     rule = "cross_fit"
     outputs = (paths.EVIDENCE,)
@@ -42,13 +58,11 @@ class Evidence(Stage):
 
     @classmethod
     def from_config(cls, grid: Grid, study: str, question: Question) -> Self:
+        number = question_number(grid, study, question)
         entry = grid.study(study)
-        selection = grid.selection(study)
-        if question not in selection.questions:
-            raise InputError(f"The study `{study}` does not ask {question}.")
         judged_cells = [
             cell
-            for cell in selection.controls
+            for cell in grid.selection(study).controls
             if cell.question == question and cell.method == entry.probe
         ]
         return cls(
@@ -58,7 +72,7 @@ class Evidence(Stage):
             stored=StoredRows.read_by(grid, question, grid.method(entry.probe)),
             activations=StoredActivations.read_by(grid, question, grid.method(entry.probe)),
             fitted=[probe_cell(grid, cell) for cell in judged_cells],
-            number=selection.questions.index(question),
+            number=number,
         )
 
     def run(self) -> None:
@@ -99,10 +113,7 @@ class Evidence(Stage):
         return evidence
 
     def batch(self, cores: int | None) -> BatchKey | None:
-        if not cores:
-            return None
-        core = self.number % cores + 1
-        return BatchKey("sum_up", f"{self.study}.{core}-of-{cores}")
+        return cross_fitting_batch(self.study, self.number, cores)
 
     def cost(self) -> Cost:
         is_large = self.stored.contexts.texts.size().rows >= _ROWS_FOR_ONE_FOLD

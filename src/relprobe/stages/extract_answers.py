@@ -68,7 +68,7 @@ class Answers(Shard):
         )
 
     @property
-    def uses_all_cores(self) -> bool:
+    def runs_model(self) -> bool:
         return self.wording.paraphrase.source == "model"
 
     def check(self) -> None:
@@ -127,7 +127,7 @@ class Answers(Shard):
     def cost(self) -> Cost:
         size = self.texts.size()
         model_cost = self.wording.cost(self.network, size.rows / self.shards, size.tokens_per_row)
-        return model_cost if self.uses_all_cores else Cost()
+        return model_cost if self.runs_model else Cost()
 
     def measured_seconds(self, timings: Timings) -> float | None:
         return timings.asking(self.question, 1 / self.shards)
@@ -219,6 +219,17 @@ class StoredRows(Spec):
     @cached_property
     def _at(self) -> Callable[[float], Self]:
         return cache(lambda share: replace(self, share_of_reply=share))
+
+    @property
+    def rows_key(self) -> object:
+        """A value that two questions on one data set share if they train on the same rows.
+
+        Labels and numbers can be missing, each question's replies leave out other rows, and a
+        `positive` answer keeps some rows for its thresholds.
+        """
+        paraphrase = self.answers.paraphrase
+        source = self.answers.parts[0].question if paraphrase.generate else paraphrase.source
+        return source, paraphrase.positive is not None
 
     def rows_at(self, share_of_reply: float | None) -> "Rows":
         return self.rows if share_of_reply is None else self._at(share_of_reply).rows

@@ -196,10 +196,10 @@ class ModelStage(Stage):
 
     @property
     def needs_gpu(self) -> bool:
-        return self.uses_all_cores and self.network.device != "cpu"
+        return self.runs_model and self.network.device != "cpu"
 
     @property
-    def uses_all_cores(self) -> bool:
+    def runs_model(self) -> bool:
         return True
 
     def batch(self, cores: int | None) -> BatchKey | None:

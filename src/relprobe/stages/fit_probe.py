@@ -131,13 +131,7 @@ class ProbeCell(CellStage):
     def shared_work(self) -> object:
         if self.settings.per_head or not hasattr(probes.kind(self.settings.kind), "fit_together"):
             return None
-        # Answers that come from the labels leave some rows out, so their features differ.
-        paraphrase = self.stored.answers.parts[0].wording.paraphrase
-        # So do replies, and each question leaves out other rows.
-        source = self.question if paraphrase.generate else paraphrase.source
-        has_threshold_rows = self.stored.answers.positive is not None
-        rows = source, has_threshold_rows
-        return self.activations, self.layer, self.settings.kind, rows, self.device
+        return self.activations, self.layer, self.settings.kind, self.stored.rows_key, self.device
 
     def run(self) -> None:
         from relprobe.analysis.per_head import fit_method

@@ -149,7 +149,7 @@ class LabelPart(Stage):
         return self.networks[0].device != "cpu"
 
     @property
-    def uses_all_cores(self) -> bool:
+    def runs_model(self) -> bool:
         return True
 
     def cost(self) -> Cost:

@@ -11,6 +11,7 @@ from relprobe.plan.timings import Timings
 from relprobe.probes import Features, klrp, lexical
 from relprobe.stages import BatchKey, Cost, Spec, Stage
 from relprobe.stages._shards import Shard, shard_count
+from relprobe.stages.cross_fit import cross_fitting_batch, question_number
 from relprobe.stages.extract_activations import Activations
 from relprobe.stages.extract_answers import StoredRows
 from relprobe.stages.fit_probe import CellStage, fitting_cost
@@ -90,9 +91,7 @@ class Settling(Stage):
 
     @classmethod
     def from_config(cls, grid: Grid, study: str, question: Question) -> Self:
-        questions = grid.selection(study).questions
-        if question not in questions:
-            raise InputError(f"The study `{study}` does not ask {question}.")
+        number = question_number(grid, study, question)
         parts = range(shard_count(grid, question.dataset))
         return cls(
             study=study,
@@ -100,7 +99,7 @@ class Settling(Stage):
             folds=grid.study(study).folds,
             stored=StoredRows.from_config(grid, question),
             points=[ReplyPoints.from_config(grid, question, part) for part in parts],
-            number=questions.index(question),
+            number=number,
         )
 
     def run(self) -> None:
@@ -126,10 +125,8 @@ class Settling(Stage):
         stamps.write_json(self.target, {"curve": curve}, provenance, self.lineage)
 
     def batch(self, cores: int | None) -> BatchKey | None:
-        if not cores:
-            return None
-        core = (self.number + 1) % cores + 1  # The question's verdict is on the core before.
-        return BatchKey("sum_up", f"{self.study}.{core}-of-{cores}")
+        # The question's verdict is on the core before.
+        return cross_fitting_batch(self.study, self.number + 1, cores)
 
     def cost(self) -> Cost:
         return fitting_cost(self.stored, _FITS * klrp.Settings.passes)
