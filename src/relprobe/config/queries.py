@@ -69,7 +69,7 @@ class Paraphrase(Entry):
     """A plain-text prompt, in which `{context}` is replaced by the context."""
     answers: Annotated[dict[Text, Text] | None, BeforeValidator(_answers_by_label)]
     """A mapping from each label to its answer, a list of answers, or `labels` to use the data set's
-    labels as the answers."""
+    labels as the answers. Leave it out with a `grade`, `from: labels` or `from: numbers`."""
     space: bool = True
     """Put a space before the answer, unless the prompt ends in white space."""
     scoring: Literal["first", "sequence"] = "first"
