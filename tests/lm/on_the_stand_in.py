@@ -64,7 +64,7 @@ def every_stage(model):
         np.concatenate([*mean, *representations(model, TEXTS, [1, 3], prompter)]),
         *(ask(model, paraphrase, TEXTS)[0] for paraphrase in (CHAT, SEQUENCE)),
         *(jacobians, offsets, head.rows),
-        prefix_vectors(model, TEXTS[0], 2, "max")[1],
+        prefix_vectors(model, TEXTS[0], 2, Representation(pool="max"))[1],
         sampled_tokens(model),
         list(wording_trial.try_wording(model, prompter, table)["favourites"].values()),
     ]

@@ -13,12 +13,14 @@ from project import SMOLLM, Project
 from reference import Reference
 
 import relprobe
+from relprobe.analysis import device_checks
 from relprobe.config import Paraphrase, Representation
 from relprobe.data.context import Context
 from relprobe.lm import load
 from relprobe.lm.activations import prefix_vectors, read_together, representations
 from relprobe.lm.jacobians import expansion
 from relprobe.lm.prompt import Prompter
+from relprobe.lm.sinks import prompts_to_change
 
 WORDS = ["Sun", "New York", "Rome is old", "York", "The sun is warm today"]
 CONTEXTS = [Context(text, {"first": text.split()[0]}) for text in WORDS]
@@ -81,9 +83,27 @@ def test_a_sink_at_the_second_token_is_read_after_a_line_break(model_of, referen
     np.testing.assert_allclose(vectors, np.array(expected), atol=2e-3)
     assert np.linalg.norm(vectors, axis=-1).max() < 1_000
     for text, (_, middle) in zip(texts, vectors, strict=True):
-        _, traced = prefix_vectors(model, text, 15, pool)
+        _, traced = prefix_vectors(model, text, 15, Representation(pool=pool))
         np.testing.assert_allclose(traced[-1], middle, atol=2e-3)
         assert np.linalg.norm(traced, axis=-1).max() < 1_000
+
+
+def test_the_mlp_is_not_read_where_it_writes_or_cancels_a_sink(model_of):
+    texts = ["Lake Norman", "Dead Sea", "Connacht", "Leh", "New York", "San Diego", "Los Angeles"]
+    reads = Representation(site="mlp")
+    (vectors,) = representations(model_of(SMOLLM), texts, range(1, 31), reads=reads)
+    norms = np.linalg.norm(vectors, axis=-1)
+    assert (norms / norms[-3:].mean(axis=0)).max() < 5
+
+
+def test_lre_and_the_preflight_avoid_a_sink_at_the_second_token(model_of, reference):
+    model = model_of(SMOLLM)
+    prompter = Prompter(model.tokens, PLAIN, {"a": "Italy", "b": "England"})
+    moved, kept = prompts_to_change(model, prompter, ["Sumatra", "New York"])
+    assert moved == (reference.tokenizer.encode("\nSumatra is in"), [2])
+    assert (kept.ids, list(kept.positions)) == (reference.tokenizer.encode("New York is in"), [1])
+    check = device_checks._check_vectors(model, ["Sumatra", "New York"])
+    assert check.error < check.allowed
 
 
 @pytest.fixture(scope="module")
@@ -131,14 +151,14 @@ def test_a_trace_and_a_card_leave_it_out_too(without_bos):
     texts = ["a", "a train leaves"]
     expected = probe.apply(texts)["p_French"]
     np.testing.assert_allclose(probe.trace(texts[1])["p_French"][[0, -1]], expected, atol=1e-5)
-    np.testing.assert_allclose(french_by_card(cell, folder, texts), expected, atol=1e-4)
+    np.testing.assert_allclose(by_card(cell, folder, texts, "French"), expected, atol=1e-4)
 
 
-def french_by_card(cell, folder, texts):
+def by_card(cell, folder, texts, label):
     card = folder / f"card-{Path(cell).parent.name}"
     relprobe.export(cell, card, folder)
     lines = re.search("```python\n(.*)print", (card / "README.md").read_text(), re.DOTALL)[1]
-    script = f"{lines}\nfor text in {texts!r}: print(probabilities(text)['French'])"
+    script = f"{lines}\nfor text in {texts!r}: print(probabilities(text)[{label!r}])"
     shown = subprocess.check_output([sys.executable, "-c", script], cwd=card, text=True)
     return [float(line) for line in shown.split()]
 
@@ -151,6 +171,6 @@ def test_a_card_avoids_a_sink_at_the_second_token(tmp_path):
     project.run(*cells)
     texts = ["Sumatra", "New York", "Mount Pinatubo", "Sun"]
     for cell in cells:
-        expected = relprobe.load_probe(cell, tmp_path).apply(texts)["p_French"]
-        by_card = french_by_card(cell, tmp_path, texts)
-        np.testing.assert_allclose(np.log(by_card), np.log(expected), atol=1e-2)
+        expected = relprobe.load_probe(cell, tmp_path).apply(texts)["p_fr"]
+        exported = by_card(cell, tmp_path, texts, "fr")
+        np.testing.assert_allclose(np.log(exported), np.log(expected), atol=1e-2)

@@ -152,7 +152,7 @@ def test_sites_compose_with_pools_spans_and_prompts_in_one_pass(model_of, folder
     close(mean[0, 2], mlp[1:].mean(axis=0))
     heads = hooked(network, ids, "heads", "self_attn.o_proj")[2]
     close(span[0, 2], heads[len(model.tokens.alone(start)) - 1])
-    close(prefix_vectors(model, texts[0], 2, "last", "heads")[1], heads[1:])
+    close(prefix_vectors(model, texts[0], 2, Representation(site="heads"))[1], heads[1:])
 
     # These prompts share a prefix, which holds the span and is run only once.
     template = "Here is a long instruction that every prompt shares: {context} It is"

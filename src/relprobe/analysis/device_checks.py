@@ -20,8 +20,8 @@ from relprobe import probes
 from relprobe.arrays import Array
 from relprobe.config import Method
 from relprobe.errors import InputError
-from relprobe.lm import positions
-from relprobe.lm.activations import representations
+from relprobe.lm import positions, sinks
+from relprobe.lm.activations import LAST_TOKEN, representations
 from relprobe.lm.answers import answers
 from relprobe.lm.devices import exact_products
 from relprobe.lm.jacobians import expansion
@@ -109,13 +109,18 @@ def _check_vectors(model: LanguageModel, texts: Sequence[str]) -> Check:
     vectors = np.concatenate([*representations(model, texts, layers)])
     expected: list[Array] = []
 
-    def record_last_token(stream: Tensor) -> None:
-        expected.append(_numpy(stream[0, -1]))
+    def last_token_vectors(ids: list[int]) -> Array:
+        streams: list[Tensor] = []
+        with model.tapped(dict.fromkeys(layers, streams.append)):
+            _plain_pass(model, ids)
+        return np.stack([_numpy(stream[0, -1]) for stream in streams])
 
     for text in texts:
         located = positions.off_the_sink(model.tokens, positions.alone(model.tokens, text))
-        with model.tapped(dict.fromkeys(layers, record_last_token)):
-            _plain_pass(model, located.ids)
+        by_layer = last_token_vectors(located.ids)
+        for is_sink in sinks.at_second_token(model, {0: located}, LAST_TOKEN, layers).values():
+            by_layer[is_sink] = last_token_vectors(model.tokens.neutral + located.ids)[is_sink]
+        expected.extend(by_layer)
     actual = vectors.reshape(len(expected), -1)
     # Each vector is divided by its norm, so that all layers count equally.
     norms = np.linalg.norm(expected, axis=1, keepdims=True) + 1e-30
@@ -195,8 +200,7 @@ def check_jacobian(
     """
     (jacobians, _), seconds = timed(lambda: expansion(model, prompter, [text], [layer]))
     jacobian = jacobians[0]
-    prompt, context_positions = prompter.located(text)
-    last_position = context_positions[-1]
+    [(prompt, (last_position,))] = sinks.prompts_to_change(model, prompter, [text])
 
     def final_state(change: Tensor) -> Tensor:
         """The final representation, after `change` is added at the context's last token."""

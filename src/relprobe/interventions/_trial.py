@@ -18,6 +18,7 @@ from relprobe.lm.positions import Located
 from relprobe.lm.prompt import Prompter
 from relprobe.lm.reach import unreachable_layers, why_unreachable
 from relprobe.lm.scorer import Edit, Scorer
+from relprobe.lm.sinks import prompts_to_change
 from relprobe.probes import Features, Weights
 from relprobe.scoring.scores import PROBE_METRICS, AnsweredRows
 
@@ -63,12 +64,12 @@ class Trial:
     def _rows_with_matching_baseline(self) -> Rows:
         """The rows, with the answers to exactly the prompts that the intervention changes.
 
-        A context of one token is changed after a neutral token, so its baseline needs one too.
+        A context with a sink is changed after a neutral token, so its baseline needs one too.
         """
         texts = self.rows.contexts(self.rows.all)
         if self.model.tokens.lead:
             return self.rows
-        prompts = [self.prompter.located(text).ids for text in texts]
+        prompts = [prompt.ids for prompt in self._all_prompts]
         shifted_rows = [
             row for row, text in enumerate(texts) if prompts[row] != self.prompter.encode(text)
         ]
@@ -93,7 +94,7 @@ class Trial:
     def in_prompt(self, rows: AnsweredRows) -> Array:
         """The vectors that a change is applied to at each context's last token, inside the prompt.
 
-        They are f_l(s) where the prompt starts with the context.
+        They are f_l(s) where the prompt starts with the context and has no sink in it.
         """
         vectors = np.empty((len(rows), self.model.width), np.float32)
         located = self._located_prompts(rows)
@@ -107,9 +108,11 @@ class Trial:
     def _scorer(self) -> Scorer:
         return Scorer(self.model, self.prompter)
 
+    @cached_property
+    def _all_prompts(self) -> list[Located]:
+        texts = self.rows.contexts(self.rows.all)
+        return prompts_to_change(self.model, self.prompter, texts, self.all_tokens)
+
     def _located_prompts(self, rows: AnsweredRows) -> list[Located]:
         """Each row's prompt, with the positions at which the stream is changed."""
-        located = [self.prompter.located(text) for text in self.rows.contexts(rows)]
-        if self.all_tokens:
-            return located
-        return [Located(prompt.ids, prompt.positions[-1:]) for prompt in located]
+        return [self._all_prompts[place] for place in self.rows.places(rows.ids)]

@@ -46,7 +46,7 @@ _COVERED_VERSIONS = {
     "read_texts.Texts": 4,
     "extract_activations.Activations": 3,
     "extract_answers.Answers": 4,
-    "extract_jacobians.Jacobians": 3,
+    "extract_jacobians.Jacobians": 4,
 }
 _FORMAT_2_VERSIONS = {
     "extract_answers": {"extract_answers.Answers": 3},
@@ -294,9 +294,9 @@ def _reads_a_sink(
     if 0 in first_positions:
         return True
     # Only this case needs the model's weights.
-    if isinstance(stage, Vectors) and 1 in first_positions and not tokens.lead:
+    if not isinstance(stage, FinalStates) and 1 in first_positions and not tokens.lead:
         layers = range(stage.network.depth + 1)
-        return bool(sinks.at_second_token(stage.network.model, spans, reads.pool, layers))
+        return bool(sinks.at_second_token(stage.network.model, spans, reads, layers))
     return False
 
 

@@ -131,9 +131,7 @@ class Probe:
         with self.using(model, self.layer) as loaded:
             if reason := self.obstacle(loaded, context):
                 raise InputError(f"This text cannot be traced: {reason}.")
-            tokens, vectors = prefix_vectors(
-                loaded, context, self.layer, self.reads.pool, self.reads.site
-            )
+            tokens, vectors = prefix_vectors(loaded, context, self.layer, self.reads)
         probs = self.target.as_values(self.predictions(vectors))
         return Trace(self.answers_table(pl.Series("token", tokens), probs))
 

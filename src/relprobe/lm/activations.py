@@ -213,7 +213,7 @@ def _sink_replacements(
     model: LanguageModel, spans: dict[int, Located], layers: Sequence[int], reads: Representation
 ) -> dict[int, _Replacement]:
     """The replacement for each row whose representation would take in a sink at position 1."""
-    masks = sinks.at_second_token(model, spans, reads.pool, layers)
+    masks = sinks.at_second_token(model, spans, reads, layers)
     moved_spans = {row: spans[row].after(model.tokens.neutral) for row in masks}
     return {
         row: _Replacement(masks[row], vectors)
@@ -307,12 +307,12 @@ def representations(
 
 @torch.no_grad()
 def prefix_vectors(
-    model: LanguageModel, text: str, layer: int, pool: str, site: str = "stream"
+    model: LanguageModel, text: str, layer: int, reads: Representation
 ) -> tuple[list[str], Array]:
     """A text's tokens, and the representation of the text up to each of them."""
     ids, text_positions = positions.alone(model.tokens, text)
-    sites.layout(model, site).width_at(layer)  # This raises an error if the layer lacks the site.
-    place = Place(site, layer)
+    place = Place(reads.site, layer)
+    sites.layout(model, reads.site).width_at(layer)  # It raises an error if the site is missing.
 
     @cache
     def values_of(row: tuple[int, ...]) -> Tensor:
@@ -322,17 +322,16 @@ def prefix_vectors(
         count: positions.off_the_sink(model.tokens, Located(ids, text_positions[:count]))
         for count in range(1, len(text_positions) + 1)
     }
-    for count in sinks.at_second_token(model, spans, pool, [layer]):
+    for count in sinks.at_second_token(model, spans, reads, [layer]):
         spans[count] = spans[count].after(model.tokens.neutral)
 
     vectors = []
     for span in spans.values():
-        # All prefixes that need no neutral token share one pass over the whole text.
-        row = ids if span.ids == ids else span.ids_through_span()
-        values = values_of(tuple(row))
+        # The prefixes share one pass over the whole text, or one after the neutral token.
+        values = values_of(tuple(span.ids[: model.window]))
         mask = torch.zeros(values.shape[:2], dtype=torch.bool)
         mask[0, list(span.positions)] = True
-        vectors.append(pools.kind(pool).pool(values, mask.to(values.device)))
+        vectors.append(pools.kind(reads.pool).pool(values, mask.to(values.device)))
 
     escaped = model.tokens.escape(text)
     offsets = model.tokens.encode(escaped).offsets

@@ -27,6 +27,7 @@ from relprobe.lm.model import LanguageModel
 from relprobe.lm.prompt import Prompter
 from relprobe.lm.reach import unreachable_layers, why_unreachable
 from relprobe.lm.readout import head_for
+from relprobe.lm.sinks import prompts_to_change
 from relprobe.progress import progress
 
 if TYPE_CHECKING:
@@ -94,9 +95,7 @@ def expansion(
     offsets = np.zeros((len(layers), model.width), np.float32)
     budget = model.batch_tokens
     with progress(title, len(texts), "context") as bar:
-        for text in texts:
-            prompt, positions = prompter.located(text)
-            position = positions[-1]
+        for prompt, (position,) in prompts_to_change(model, prompter, texts):
             n_cached = _prefix_length(model, position)
             copy_cost = _UNCACHED_TOKEN_COST * (len(prompt) - n_cached) + n_cached
             n_copies = min(model.width, max(1, budget // copy_cost))

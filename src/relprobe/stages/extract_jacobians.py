@@ -23,7 +23,7 @@ _MEGABYTES_PER_VALUE = 4e-6
 class Jacobians(ModelStage):
     rule = "extract_jacobians"
     outputs = (paths.JACOBIANS,)
-    version = 3
+    version = 4
     version_key = "extract_jacobians.Jacobians"
     uses = (Answers,)
 

@@ -23,7 +23,7 @@ _MEGABYTES_PER_VALUE = 3e-5
 class InterventionCell(CellStage, ModelStage):
     rule = "intervene"
     outputs = (paths.CELL,)
-    version = 3
+    version = 4
     version_key = "intervene.InterventionCell"
 
     layer: int
