@@ -260,6 +260,30 @@ def test_the_svms_temperature_is_the_best_for_the_validation_rows():
     assert explained("svm", *planted()) > 0.8
 
 
+@pytest.mark.parametrize(("rows", "width"), [(300, 20), (300, 280), (300, 400), (1_000, 2_000)])
+def test_at_the_least_cost_the_svm_and_its_temperature_are_still_scikit_learns(rows, width):
+    """One answer nearly always wins, so the bias alone gives most of the tiny fall in the loss."""
+    features, probs = planted(rows, width, k=2)
+    probs = softmax(np.log(probs) / 4 + [1.3, 0], axis=1)
+    data = training(features, probs)
+    scaled = StandardScaler().fit_transform(features.astype(np.float64))
+
+    def scores(n_fitted):
+        centred = scaled - scaled[:n_fitted].mean(axis=0)
+        svm = LinearSVC(C=1e-6, tol=1e-9).fit(centred[:n_fitted], data.labels[:n_fitted])
+        return svm.decision_function(centred)[:, None] * [-1, 1]
+
+    held_out = scores(data.n_fit)[data.n_fit :]
+    best_temperature = minimize_scalar(
+        lambda temperature: -(probs[data.n_fit :] * log_softmax(held_out / temperature)).sum(),
+        bounds=(1e-5, 1),
+        options={"xatol": 1e-9},
+    ).x
+    _, predict = fitted("svm", data, cost=1e-6)
+    expected = softmax(scores(rows) / best_temperature, axis=1)
+    np.testing.assert_allclose(np.exp(predict(features)), expected, atol=0.005)
+
+
 def test_an_answer_that_never_wins_gets_its_probability_from_the_svm():
     features, probs = planted(k=2)
     with_third = np.c_[0.95 * probs, np.full(len(probs), 0.05)]

@@ -12,7 +12,7 @@ from relprobe.config import Method
 from relprobe.config.values import Positive
 from relprobe.probes import Fit, Training, _linear
 from relprobe.probes._calibration import calibrate
-from relprobe.probes._design import Search
+from relprobe.probes._design import Design, Search
 from relprobe.probes._solver import dot, final_tolerance, minimise
 from relprobe.scoring import metrics
 
@@ -30,7 +30,7 @@ class Settings(Method):
     Its probabilities are a softmax of its scores, at a temperature fitted on the validation rows.
     """
 
-    version = 4
+    version = 5
     version_key = "svm.Settings"
     is_linear = True
 
@@ -60,6 +60,27 @@ class SquaredHinge:
         return 2 * dot(logit_change * (self._shortfall > 0), logit_change) / len(logit_change)
 
 
+def _tolerance_at(penalty: float, tolerance: float) -> float:
+    """The solver's tolerance, which is a share of the objective, adjusted to the penalty.
+
+    A large penalty lets the objective fall by only about 1 / penalty. A fixed tolerance would then
+    accept weights of zero, although the answers depend on their direction however small they are.
+    """
+    return tolerance / max(penalty, 1)
+
+
+def _centred_on_fitting_rows(search: Search) -> Search:
+    """The search with an origin that the validation rows have no part in, as test rows have none.
+
+    The bias is penalised, so the origin changes an SVM's scores.
+    """
+    mean = search.fitting.matrix.mean(axis=0, dtype=np.float64)
+    return search._replace(
+        fitting=Design(search.fitting.matrix, mean),
+        validation=Design(search.validation.matrix, mean),
+    )
+
+
 def _choose_cost(
     search: Search, costs: Sequence[float], classes: Array, signs: Array, n_fit: int
 ) -> tuple[float, Array]:
@@ -71,8 +92,9 @@ def _choose_cost(
     for cost in costs:
         loss = SquaredHinge(signs[:n_fit])
         penalty = 1 / (cost * n_fit)
+        tolerance = _tolerance_at(penalty, _SEARCH_TOLERANCE)
         parameters = minimise(
-            search.fitting, loss, penalty, parameters, search.spectrum, _SEARCH_TOLERANCE
+            search.fitting, loss, penalty, parameters, search.spectrum, tolerance
         ).parameters
         predicted = search.validation.logits(parameters).argmax(axis=1)
         f1 = metrics.value(metrics.macro_f1(classes[n_fit:], predicted), len(predicted))
@@ -112,19 +134,21 @@ def fit(training: Training, settings: Settings) -> Fit:
     signs = 2.0 * one_hot - 1
 
     costs = [settings.cost] if settings.cost else COSTS
-    cost, start = _choose_cost(basis.search, costs, classes, signs, training.n_fit)
+    search = _centred_on_fitting_rows(basis.search)
+    cost, start = _choose_cost(search, costs, classes, signs, training.n_fit)
+    penalty = 1 / (cost * len(signs))
     solution = minimise(
         basis.design,
         SquaredHinge(signs),
-        penalty=1 / (cost * len(signs)),
-        start=basis.search.to_basis(start),
+        penalty,
+        start=search.to_basis(start),
         geometry=basis.spectrum,
-        tolerance=final_tolerance(basis.design),
+        tolerance=_tolerance_at(penalty, final_tolerance(basis.design)),
     )
 
     is_seen = np.isin(np.arange(training.probs.shape[1]), seen_answers)
     # These scores are of the SVM that has not seen the validation rows.
-    validation_scores = basis.search.validation.logits(start)
+    validation_scores = search.validation.logits(start)
     scale, unseen_bias = _calibration(validation_scores, training.probs[training.n_fit :], is_seen)
     weight = scale * _for_all_answers(basis.to_features(solution.parameters[:-1]), is_seen)
     bias = scale * _for_all_answers(solution.parameters[-1:], is_seen)[0] + unseen_bias
