@@ -136,6 +136,12 @@ def test_the_lean_comes_from_the_training_rows_and_spares_missing_options_and_la
     assert is_one_sided(answered(0.8 * labels + 0.1)) and not is_one_sided(answered(labels))
 
 
+def test_a_constant_prediction_without_its_lean_is_a_tie_that_the_first_answer_wins():
+    for probs in np.random.default_rng(0).dirichlet(np.ones(3), size=20):
+        constant = np.tile(np.log(probs), (77, 1))
+        assert not centred_likeliest(constant, constant).any()
+
+
 @pytest.mark.parametrize(("planted_kl_share", "has_yardstick"), [(0.6, True), (1.05, False)])
 def test_a_hard_planted_target_does_not_make_a_low_share_strong(
     linear_case, planted_kl_share, has_yardstick

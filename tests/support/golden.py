@@ -36,6 +36,10 @@ OTHERS = (
 UNSTEADY = ("provenance", "inputs", "digest", "checksum", "iterations", "seconds", "drift_at_zero")
 UNSTEADY += ("fit_seconds", "gpu_bytes", "format")
 UNSTEADY += ("load_seconds", "pass_seconds", "jacobian_seconds")
+# Planted targets have no noise, so rounding can choose their fits' penalty. The targets themselves
+# are steady, and `kl_planted_constant` and `kl_bend_constant` cover them.
+UNSTEADY += ("kl_planted", "kl_gain_bend")
+UNSTEADY += ("planted_bend_gain", "planted_bend_gain_low", "planted_bend_gain_high")
 
 
 def build(folder):

@@ -42,7 +42,7 @@ def cross_fitting_batch(study: str, number: int, cores: int | None) -> BatchKey 
 class Evidence(Stage):
     rule = "cross_fit"
     outputs = (paths.EVIDENCE,)
-    version = 4
+    version = 5
     version_key = "cross_fit.Evidence"
     uses = (kernel.Settings, lexical.Settings)
 

@@ -7,6 +7,9 @@ from relprobe.arrays import Array
 from relprobe.scoring.scores import AnsweredRows
 from relprobe.scoring.targets import DISTRIBUTION
 
+# Without its lean, a constant prediction is only rounding error, which must not choose the answer.
+_DECIMALS = 9
+
 
 def is_one_sided(rows: AnsweredRows) -> bool:
     """Whether one answer nearly always wins. Answers that are labels have no lean to remove."""
@@ -30,4 +33,5 @@ def centred_likeliest(log_probs: Array, training_log_probs: Array) -> Array:
     is_possible = np.isfinite(training_log_probs)
     totals = np.where(is_possible, training_log_probs, 0).sum(axis=0)
     lean = totals / np.maximum(is_possible.sum(axis=0), 1)
-    return np.asarray((log_probs - lean).argmax(axis=1))
+    centred = np.round(log_probs - lean, _DECIMALS)
+    return np.asarray(centred.argmax(axis=1))
