@@ -23,27 +23,23 @@ studies:
     numbered: true
   small:
     models: [smollm2-360m, smollm2-1.7b]
-    pairs:
-      lang-600: [lang]
-      tense-600: [tense-small]
-      subj-600: [subj-small]
-      truth-600: [truth]
+    pairs: {lang-600: [lang], tense-600: [tense], subj-600: [subj], truth-600: [truth]}
     paraphrases:
-      lang: [en-cued, it-cued, es-cued, zh-cued, plain]
-      truth: [true-false-cued, valid-invalid-cued, yes-no-cued, plain]
-    methods: [klrp, klrp-mean, random, klrp-adam, random-adam, svm, lexical, lre, lre-calibrated]
-    method_layers: {lre: middle, lre-calibrated: middle}
-    method_paraphrases: {lre: plain, lre-calibrated: plain}
+      lang: [en, en-cued, lre-paper]
+      tense: [en, en-cued, lre-paper]
+      subj: [en, en-cued, lre-paper]
+      truth: [true-false, true-false-cued, yes-no, lre-paper]
+    methods: [klrp, klrp-mean, random, klrp-adam, random-adam, svm, lexical, lre-paper]
+    method_layers: {lre-paper: paper}
+    method_paraphrases: {lre-paper: [lre-paper, true-false-cued]}
     show_texts: false   # The data's licences vary, so the report quotes no texts.
     # With the larger model, these would take too long on two cores.
     skip:
-      - smollm2-1.7b/*/lang/es-cued
-      - smollm2-1.7b/*/lang/zh-cued
-      - smollm2-1.7b/*/lang/it-cued
-      - smollm2-1.7b/*/lang/plain
-      - smollm2-1.7b/*/tense-small/plain
-      - smollm2-1.7b/*/truth/valid-invalid-cued
-      - smollm2-1.7b/*/truth/yes-no-cued
+      - smollm2-1.7b/*/lang/en-cued
+      - smollm2-1.7b/*/subj/en-cued
+      - smollm2-1.7b/*/*/yes-no
+      - smollm2-1.7b/*/*/lre-paper
+      - smollm2-1.7b/*/*/*/lre-paper
   relations:
     models: [smollm2-360m]
     pairs:
@@ -314,7 +310,7 @@ queries:
       inline_examples: true
       shots: 3
       chat_template: *paper-lre
-    en-cued: &tense
+    en-cued:
       prompt: What is the tense of the sentence? Answer with past, present or future.
       cue: The sentence is in the
       answers: [past, present, future]
@@ -346,7 +342,7 @@ queries:
       inline_examples: true
       shots: 3
       chat_template: *paper-lre
-    en-cued: &subj
+    en-cued:
       prompt: Does the sentence express an opinion or a fact? Answer with Opinion or Fact.
       cue: "Answer:"
       answers: {SUBJ: Opinion, OBJ: Fact}
@@ -427,19 +423,6 @@ queries:
       template: "Question: In which country is {context}?\nAnswer: It is in"
       generate: {max_tokens: 8, stop: "\n"}
       grade: contains
-
-  # For SmolLM2, which is at chance with the plain template of `tense`. The 360M model also ignores
-  # that of `subj`.
-  tense-small:
-    en: *tense
-    plain:
-      template: "{context} This sentence is in the"
-      answers: [past, present, future]
-  subj-small:
-    en: *subj
-    plain:
-      template: "{context}\nThis is a statement of"
-      answers: {SUBJ: opinion, OBJ: fact}
 
   # Seven few-shot examples, as in Hernandez et al.: each of their eight samples follows the others.
   country:

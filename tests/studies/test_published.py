@@ -12,7 +12,7 @@ from relprobe.storage.paths import Question
 @pytest.mark.parametrize("page", TABLES)
 def test_the_docs_quote_the_published_files(page):
     text = " ".join((ROOT / page).read_text("utf-8").split())
-    for quoted in (*(make() for make in TABLES[page].values()), *phrases()[page]):
+    for quoted in (*(make() for make in TABLES[page]), *phrases()[page]):
         assert " ".join(quoted.split()) in text
 
 
@@ -38,15 +38,10 @@ def test_every_link_in_the_docs_leads_somewhere():
 def test_a_published_study_has_the_cells_that_its_config_selects(study, grid_of):
     selection = grid_of().selection(study)
     metrics = stored(study, "metrics.parquet")
-    # `small` is published under the names that its wordings had in format 2.
-    targets = [cell.target.replace("-cued/", "/") for cell in selection.cells]
-    questions = [
-        question._replace(paraphrase=question.paraphrase.removesuffix("-cued"))
-        for question in selection.questions
-    ]
-    assert metrics["target"].to_list() == targets
-    assert stored(study, "verdicts.csv").select(Question._fields).rows() == questions
-    assert metrics["converged"].all()
+    verdicts = stored(study, "verdicts.csv")
+    assert metrics["target"].to_list() == [cell.target for cell in selection.cells]
+    assert verdicts.select(Question._fields).rows() == list(selection.questions)
+    assert metrics["converged"].all() and verdicts["converged"].all()
 
 
 def test_the_published_page_links_to_what_is_there_and_names_no_other_folder():

@@ -24,7 +24,12 @@ _SCORES = (
 )
 FILES = {
     "quick": (*_SCORES, "figures/kl-explained-by-layer.png", "report.html"),
-    "small": (*_SCORES, "tables/claims.csv", "figures/kl-explained-by-layer.png"),
+    "small": (
+        *_SCORES,
+        "comparisons.parquet",
+        "tables/claims.csv",
+        "figures/controls-by-layer.png",
+    ),
     "relations": (*_SCORES, "comparisons.parquet", "figures/methods-by-layer.png"),
     "negation": (*_SCORES, "tables/transfer.csv", "figures/transfer.png"),
     "places": (
@@ -41,7 +46,6 @@ FILES = {
 QUESTION = ["model", "dataset", "paraphrase"]
 MODELS = {"smollm2-360m": ("360M", 32), "smollm2-1.7b": ("1.7B", 24)}
 IS_MAIN = pl.struct("model", "dataset").is_first_distinct()
-IS_PLAIN = pl.col("paraphrase") == "plain"
 RELATIONS_LAYER = 14  # the nearest to the middle, as in the study's own table
 
 
@@ -60,124 +64,126 @@ def markdown(heads, rows):
     return "\n".join(f"| {' | '.join(line)} |" for line in [heads, ["---"] * len(heads), *rows])
 
 
-def verdict(column, intervals=True):
-    return lambda asked: shown(one("small", "verdicts.csv", **asked), column, intervals)
+def paired(study, method, against, metric, basis, **equal):
+    """The paired difference between two methods, whichever of them the table has first."""
+    table = stored(study, "comparisons.parquet").filter(metric=metric, basis=basis, **equal)
+    forward = table.filter(method=method, against_method=against)
+    backward = reversed_differences(table.filter(method=against, against_method=method))
+    [row] = pl.concat([forward, backward]).to_dicts()
+    return shown(row, "difference")
 
 
-def claim(name, metric):
-    def value(asked):
-        named = pl.col("claim").str.contains(f"^{name}$")
-        return shown(one("small", "tables/claims.csv", named, **asked, metric=metric), "difference")
-
-    return value
-
-
-def cell(method, metric, eighths=4, intervals=True):
-    def value(asked):
-        at = {} if method == "lexical" else {"layer": MODELS[asked["model"]][1] * eighths // 8}
-        row = one("small", "metrics.parquet", **asked, **at, method=method)
-        return shown(row, metric, intervals)
-
-    return value
-
-
-def explains(method, eighths=4):
-    return cell(method, "kl_explained", eighths, intervals=False)
-
-
-def own_score(metric):
-    name = "tables/model-against-labels.csv"
-    return lambda asked: shown(one("small", name, **asked), metric, False)
-
-
-def names_of(row):
-    """A question of `small`, as its model and the rest."""
-    dataset = row["dataset"].removesuffix("-600").title()
-    return MODELS[row["model"]][0], f"{dataset} `{row['paraphrase']}`"
+def reversed_differences(comparisons):
+    return comparisons.with_columns(
+        difference=-pl.col("difference"),
+        difference_low=-pl.col("difference_high"),
+        difference_high=-pl.col("difference_low"),
+    )
 
 
 def small(chosen, columns):
+    """A table with a row for each chosen question. A column is a function of the question."""
     rows = []
-    for row in stored("small", "verdicts.csv").filter(chosen).to_dicts():
-        asked = {key: row[key] for key in QUESTION}
-        mark = " ∅" if row["verdict"] in ("collapsed", "unanswered") else ""
-        model, question = names_of(row)
-        rows.append([model, question + mark, *(f(asked) for f in columns.values())])
+    for question in stored("small", "verdicts.csv").filter(chosen).select(QUESTION).to_dicts():
+        model, _ = MODELS[question["model"]]
+        dataset = question["dataset"].removesuffix("-600").title()
+        values = [value_for(question) for value_for in columns.values()]
+        rows.append([model, f"{dataset} `{question['paraphrase']}`", *values])
     return markdown(["model", "question", *columns], rows)
 
 
-def has_lre():
-    lre_rows = stored("small", "metrics.parquet").filter(method="lre")
-    return IS_PLAIN & pl.col("model").is_in(lre_rows["model"].implode())
+def verdict_word(question):
+    row = one("small", "verdicts.csv", **question)
+    return f"`{row['verdict']}`" + (", one-sided" if row["one_sided"] else "")
 
 
-SMALL = {
-    "verdicts": lambda: small(
-        True,
-        {
-            "the model's F1": own_score("f1_gt"),
-            "its AUROC": own_score("auroc_gt"),
-            "verdict": lambda asked: f"`{verdict('verdict')(asked)}`",
-            "probe explains": verdict("explained"),
-            "n-gram baseline": verdict("words_explained", False),
-            "label baseline": verdict("label_explained", False),
-            "beyond the label": verdict("beyond_label"),
-            "linear enough": verdict("linear_enough"),
-        },
-    ),
-    "null": lambda: small(
-        IS_MAIN,
-        {
-            "`random` − `klrp`": claim("random less klrp", "kl"),
-            "`random-adam` − `klrp-adam`": claim("random-adam less klrp-adam", "kl"),
-            "`klrp-adam` explains": cell("klrp-adam", "kl_explained"),
-        },
-    ),
-    "layers": lambda: small(
-        IS_MAIN,
-        {
-            "n-gram baseline": explains("lexical"),
-            **{
-                f"{name}: layer 0, early, middle, last": lambda asked, method=method: ", ".join(
-                    explains(method, eighths)(asked) for eighths in (0, 1, 4, 8)
-                )
-                for name, method in {"last token": "klrp", "mean": "klrp-mean"}.items()
-            },
-            "mean − last token, early": claim("klrp-mean less klrp, early", "kl_explained"),
-            "mean − last token, middle": claim("klrp-mean less klrp, middle", "kl_explained"),
-        },
-    ),
-    "late": lambda: small(
-        IS_MAIN,
-        {
-            "`klrp`": claim("klrp, last less middle", "kl"),
-            "`klrp-adam`": claim("klrp-adam, last less middle", "kl"),
-        },
-    ),
-    "svm": lambda: small(
-        IS_MAIN, {f"`{method}`": cell(method, "f1_llm") for method in ("klrp", "svm", "random")}
-    ),
-    "lre": lambda: small(
-        has_lre(),
-        {
-            "`lre`": cell("lre", "f1_llm", intervals=False),
-            "`random`": cell("random", "f1_llm", intervals=False),
-            "β": cell("lre", "beta"),
-            "`klrp` − `lre`": claim("klrp less lre", "f1_llm"),
-            "`klrp-adam` − `lre`": claim("klrp-adam less lre", "f1_llm"),
-            "KL explained: `klrp` − `lre-calibrated`": claim(
-                "klrp less lre-calibrated", "kl_explained"
-            ),
-        },
-    ),
-    "paraphrases": lambda: small(
-        ~IS_MAIN,
-        {
-            "drop in F1(LLM)": claim("klrp, .+ less this", "f1_llm"),
-            "drop in KL explained": claim("klrp, .+ less this", "kl_explained"),
-        },
-    ),
-}
+def column_of(name, column):
+    return lambda question: shown(one("small", name, **question), column, intervals=False)
+
+
+def claim(name, metric):
+    def value(question):
+        row = one("small", "tables/claims.csv", **question, claim=name, metric=metric)
+        return shown(row, "difference")
+
+    return value
+
+
+def middle_f1(method):
+    def value(question):
+        _, depth = MODELS[question["model"]]
+        row = one("small", "metrics.parquet", **question, method=method, layer=depth // 2)
+        return shown(row, "f1_llm", intervals=False)
+
+    return value
+
+
+def minus_klrp(method, metric):
+    return lambda question: paired("small", method, "klrp", metric, "middle-layer", **question)
+
+
+def change_from_the_papers_prompt(metric, basis):
+    def value(question):
+        same_rows = {key: question[key] for key in ("model", "dataset")}
+        main = one("small", "verdicts.csv", IS_MAIN, **same_rows)["paraphrase"]
+        if question["paraphrase"] == main:
+            return ""
+        comparison = stored("small", "comparisons.parquet").filter(
+            **same_rows,
+            paraphrase=main,
+            against_paraphrase=question["paraphrase"],
+            metric=metric,
+            basis=basis,
+        )
+        [row] = reversed_differences(comparison).to_dicts()
+        return shown(row, "difference")
+
+    return value
+
+
+def wordings():
+    columns = {
+        "the model's accuracy": column_of("tables/model-against-labels.csv", "accuracy"),
+        "change": change_from_the_papers_prompt("accuracy", "answers"),
+        "verdict": verdict_word,
+        "probe explains": column_of("verdicts.csv", "explained"),
+        "its change": change_from_the_papers_prompt("kl_explained", "folds"),
+        "n-grams": column_of("verdicts.csv", "words_explained"),
+        "label": column_of("verdicts.csv", "label_explained"),
+    }
+    return small(pl.col("paraphrase") != "lre-paper", columns)
+
+
+def layers():
+    columns = {
+        "n-grams − middle layer": minus_klrp("lexical", "kl_explained"),
+        "middle − early layer": claim("klrp, middle less early", "kl_explained"),
+        "mean − last token, early": claim("klrp-mean less klrp, early", "kl_explained"),
+    }
+    return small(IS_MAIN, columns)
+
+
+def kl_differences():
+    columns = {
+        "`random` − `klrp`": claim("random less klrp", "kl"),
+        "`svm` − `klrp`": minus_klrp("svm", "kl"),
+        "last − middle layer, `klrp`": claim("klrp, last less middle", "kl"),
+        "the same, `klrp-adam`": claim("klrp-adam, last less middle", "kl"),
+    }
+    return small(IS_MAIN, columns)
+
+
+def lre():
+    columns = {
+        "share of the commonest answer": column_of("verdicts.csv", "top_share"),
+        "`random`": middle_f1("random"),
+        "`lre-paper`": middle_f1("lre-paper"),
+        "`klrp` − `lre-paper`": claim("klrp less lre-paper", "f1_llm"),
+        "`klrp-adam` − `lre-paper`": claim("klrp-adam less lre-paper", "f1_llm"),
+    }
+    with_lre = stored("small", "metrics.parquet").filter(method="lre-paper")
+    questions = with_lre.select(pl.struct(QUESTION)).to_series()
+    return small(pl.struct(QUESTION).is_in(questions.implode()), columns)
 
 
 def relations():
@@ -191,40 +197,15 @@ def relations():
         scores("the model's accuracy", "tables/model-against-labels.csv", "accuracy"),
         scores("majority-class accuracy", "tables/model-against-labels.csv", "majority_accuracy"),
     ]
-    methods = stored("relations", "metrics.parquet")["method"].unique(maintain_order=True)
-    for metric, verb, chosen in (
-        ("kl_explained", "explains", methods),
-        ("f1_llm", "F1(LLM)", ["klrp-in-prompt", "ridge-in-prompt", "lre"]),
-    ):
-        rows += [
-            scores(
-                f"`{method}` {verb}",
-                "metrics.parquet",
-                metric,
-                method=method,
-                layer=RELATIONS_LAYER,
-            )
-            for method in chosen
-        ]
+    for method in stored("relations", "metrics.parquet")["method"].unique(maintain_order=True):
+        at_middle = {"method": method, "layer": RELATIONS_LAYER}
+        rows.append(scores(f"`{method}` explains", "metrics.parquet", "kl_explained", **at_middle))
     late = only(verdicts["layer"])
     for method in ("klrp-in-prompt", "lre", "lre-calibrated"):
         label = f"`{method}` explains, at layer {late}"
         rows.append(scores(label, "metrics.parquet", "kl_explained", method=method, layer=late))
     rows.append([f"verdict, at layer {late}", *(f"`{word}`" for word in verdicts["verdict"])])
     return markdown(["", *(f"`{name}`" for name in names)], rows)
-
-
-def paired(study, method, against, metric, basis, **equal):
-    """The paired difference between two methods, whichever of them the table has first."""
-    table = stored(study, "comparisons.parquet").filter(metric=metric, basis=basis, **equal)
-    forward = table.filter(method=method, against_method=against)
-    backward = table.filter(method=against, against_method=method).with_columns(
-        difference=-pl.col("difference"),
-        difference_low=-pl.col("difference_high"),
-        difference_high=-pl.col("difference_low"),
-    )
-    [row] = pl.concat([forward, backward]).to_dicts()
-    return shown(row, "difference")
 
 
 def relation_differences():
@@ -311,9 +292,9 @@ def quick():
     return markdown(["question", "verdict", *columns], rows)
 
 
-_OTHER_TABLES = (relations, relation_differences, negation, coordinates, being_right)
-TABLES = {"docs/results.md": SMALL | {table.__name__: table for table in _OTHER_TABLES}}
-TABLES["README.md"] = {"quick": quick}
+_RESULTS = (wordings, layers, kl_differences, lre)
+_RESULTS += (relations, relation_differences, negation, coordinates, being_right)
+TABLES = {"docs/results.md": _RESULTS, "README.md": (quick,)}
 
 
 def only(values):
@@ -331,17 +312,15 @@ def phrases():
     beyond_words = where | {"beyond_words": where["beyond_words_estimate"]}
     negated = one("negation", "verdicts.csv", dataset="negated-cities")
     others = (1 - negated["top_share"]) * negated["n_tested"]
-    betas = stored("small", "metrics.parquet").filter(beta_at_cap=True)["beta"]
-    stopped = stored("small", "verdicts.csv").filter(converged=False).to_dicts()
-    unsure = [" ".join(names_of(row)) for row in stopped]
+    few_shot = {"model": "smollm2-360m", "dataset": "truth-600", "paraphrase": "lre-paper"}
+    few_shot_change = change_from_the_papers_prompt("kl_explained", "folds")(few_shot)
     return {
         "README.md": [f"the sentiment of {rows['quick']['rows'].sum()} model-written"],
         "docs/results.md": [
-            f"data set has {only(rows['small']['rows'])} rows, of which {only(tested['small'])}",
+            f"data set has {only(rows['small']['rows'])} rows, of which {tested['small'].max()}",
             f"at most {chars['lang-600']} characters for Lang, {chars['subj-600']} for Subj, and "
             f"{max(chars['tense-600'], chars['truth-600'])} for Tense and Truth",
-            f"did not converge for this verdict: {', '.join(unsure)}.",
-            f"whose range ends at {only(betas):g}",
+            f"on Truth it changes the probe's score by {few_shot_change}",
             f"at layer {RELATIONS_LAYER} of {MODELS['smollm2-360m'][1]}",
             f"{rows['negation']['rows'].min():,} statements",
             f"It calls all but {others:.0f} of the negated statements false",
@@ -384,4 +363,4 @@ if __name__ == "__main__":
     for study in sys.argv[1:]:
         publish(study)
     for page, tables in TABLES.items():
-        print(f"# {page}", *(make() for make in tables.values()), *phrases()[page], sep="\n\n")
+        print(f"# {page}", *(make() for make in tables), *phrases()[page], sep="\n\n")
