@@ -6,7 +6,6 @@ left out, and its `label_mass` and `token_mass`. After a cue, it also has its ro
 `immediate_probs`.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +17,7 @@ from relprobe.config import Paraphrase
 from relprobe.config.generation import grade_parts
 from relprobe.config.queries import REPLY_FIELD
 from relprobe.data.context import FIELD, REPLY_TOKENS
+from relprobe.data.reply_parts import after_thoughts, tokens_up_to
 from relprobe.data.rows import Rows
 from relprobe.data.spellings import spellings_of
 from relprobe.data.split import classes
@@ -25,8 +25,6 @@ from relprobe.data.texts import MIN_ROWS
 from relprobe.errors import InputError
 from relprobe.scoring.scores import Answered, Scored
 
-THOUGHT_START = "<think>"
-THOUGHT_END = "</think>"
 FREE = "free:"
 """The prefix of the columns of `Rows.table` that hold what the model reveals without a probe."""
 SHARES_OF_REPLY = (0, 0.25, 0.5, 0.75, 1)
@@ -44,13 +42,7 @@ GENERATION_SCHEMA = pl.Schema(
         "mean_log_prob": pl.Float32(),
     }
 )
-_ROUNDING_ERROR = 1e-9
 _MAX_LOG_PROB = -1e-7  # This keeps the log-odds of a certain token finite.
-
-
-def tokens_up_to(share: float, n_tokens: int) -> int:
-    """The number of a reply's tokens that have been read at this share of it."""
-    return math.ceil(share * n_tokens - _ROUNDING_ERROR)
 
 
 def by_sample(rows: pl.DataFrame, replies: pl.DataFrame) -> pl.DataFrame:
@@ -79,19 +71,11 @@ def check_labels(paraphrase: Paraphrase, labels: pl.Series) -> None:
             module.check_label(spelling)
 
 
-def _after_thoughts(reply: str, finished: bool, starts_in_thought: bool) -> str | None:
-    """What follows a thinking model's reasoning, or `None` if the reasoning is unfinished."""
-    if THOUGHT_END in reply:
-        return reply.rpartition(THOUGHT_END)[2]
-    is_in_thought = starts_in_thought or THOUGHT_START in reply
-    return None if is_in_thought or not finished else reply
-
-
 def has_finished_reasoning(replies: pl.DataFrame, starts_in_thought: bool) -> Array:
     """A mask of the replies that the model has ended, and not in the middle of a thought."""
     return np.array(
         [
-            finished and _after_thoughts(reply, finished, starts_in_thought) is not None
+            finished and after_thoughts(reply, finished, starts_in_thought) is not None
             for reply, finished in replies.select("reply", "finished").iter_rows()
         ]
     )
@@ -110,7 +94,7 @@ def graded(
     probs = np.zeros((len(replies), len(module.ANSWERS)), np.float32)
     for row, (reply, finished) in enumerate(replies.select("reply", "finished").iter_rows()):
         if paraphrase.generate.thinking:
-            reply = _after_thoughts(reply, finished, starts_in_thought)
+            reply = after_thoughts(reply, finished, starts_in_thought)
         spellings = spellings_of(labels[row]) if module.NEEDS_LABELS else []
         if reply is not None and (spellings or not module.NEEDS_LABELS):
             probs[row, module.ANSWERS.index(grade(reply, spellings))] = 1

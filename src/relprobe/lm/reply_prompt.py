@@ -8,7 +8,7 @@ from relprobe.config import Paraphrase
 from relprobe.config.placeholders import fill
 from relprobe.config.queries import CONTEXT
 from relprobe.data.context import fields_of, reply_of
-from relprobe.data.replies import THOUGHT_END, THOUGHT_START, tokens_up_to
+from relprobe.data.reply_parts import THOUGHT_END, THOUGHT_START, tokens_up_to
 from relprobe.errors import InputError
 from relprobe.lm.positions import Located
 from relprobe.lm.prompt import Prompter
