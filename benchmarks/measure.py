@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parents[1]
+MAXRSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
 
 
 class Run(NamedTuple):
@@ -24,16 +26,26 @@ class Run(NamedTuple):
 
 def timed(command, folder=ROOT, env=None):
     """Run a command in a folder. `env` adds to the environment. A failure ends the script."""
-    with tempfile.TemporaryFile("w+") as output:
-        start = time.perf_counter()
-        process = subprocess.Popen(command, cwd=folder, env=os.environ | (env or {}), stdout=output)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-        if status:
+    with tempfile.NamedTemporaryFile("r") as figures:
+        # On Linux a process inherits its parent's peak memory, so a small process starts it.
+        launcher = [sys.executable, __file__, figures.name, *command]
+        environment = os.environ | (env or {})
+        done = subprocess.run(
+            launcher, cwd=folder, env=environment, stdout=subprocess.PIPE, text=True
+        )
+        if done.returncode:
             sys.exit(f"This command failed: {' '.join(map(str, command))}")
-        output.seek(0)
-        peak_bytes = usage.ru_maxrss * 1024  # Linux reports it in KiB.
-        return Run(seconds, peak_bytes / 1e9, output.read())
+        return Run(**json.load(figures), output=done.stdout)
+
+
+def launch(figures_path, *command):
+    """Run a command, write its time and memory to a file, and return its exit status."""
+    start = time.perf_counter()
+    status = subprocess.call(command)
+    seconds = time.perf_counter() - start
+    peak_bytes = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * MAXRSS_UNIT_BYTES
+    Path(figures_path).write_text(json.dumps({"seconds": seconds, "gigabytes": peak_bytes / 1e9}))
+    return status
 
 
 def snakemake(folder, config, *targets, options=()):
@@ -52,3 +64,7 @@ def toy(model):
     if "--toy" in sys.argv:
         return {"models": {model: {"source": sys.argv[-1]}}}
     return {"seed": 0}
+
+
+if __name__ == "__main__":
+    sys.exit(launch(*sys.argv[1:]))

@@ -79,7 +79,6 @@ def check_gpu(*arguments, hidden_packages, tmp_path):
     return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
 
 
-@pytest.mark.slow
 def test_the_gpu_check_needs_few_packages(tmp_path):
     hidden = ["bitsandbytes", "concept_erasure", "hypothesis", "matplotlib", "peft", "polars"]
     hidden += ["pooch", "pyarrow", "snakemake", "sklearn"]
@@ -105,6 +104,17 @@ def test_the_gpu_benchmark_counts_the_weights_that_transformers_builds(monkeypat
             blocks = transformers.AutoModel.from_config(config).layers
         weights = sum(matrix.numel() for matrix in blocks.parameters() if matrix.ndim == 2)
         assert shape.operations_per_token == 2 * weights
+
+
+def test_a_commands_memory_does_not_include_that_of_the_benchmark(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    import measure
+
+    _held_meanwhile = b"x" * 500_000_000
+    run = measure.timed([sys.executable, "-c", "print(len(b'x' * 200_000_000))"])
+    assert 0.2 < run.gigabytes < 0.3 and run.output == "200000000\n"
+    with pytest.raises(SystemExit, match="This command failed: false"):
+        measure.timed(["false"])
 
 
 def test_no_benchmark_is_left_out():

@@ -1,9 +1,7 @@
 """A study of 40 questions that all share their labels, which is the worst case for transfer."""
 
-import os
 import re
 import subprocess
-import sys
 
 import pytest
 import tiny
@@ -17,7 +15,10 @@ POINTS_PER_INCH = 72
 
 
 @needs_latex  # for pdfinfo
-def test_forty_questions_give_a_page_and_readable_figures_in_little_memory(tmp_path):
+def test_forty_questions_give_a_page_and_readable_figures_in_little_memory(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    import measure
+
     tiny.save_answering(tmp_path / "weights", 4, ANSWERS)
     queries = {
         f"aspect-{number}": {
@@ -30,12 +31,9 @@ def test_forty_questions_give_a_page_and_readable_figures_in_little_memory(tmp_p
     config = {"models": {"tiny": {"source": "weights"}}, "queries": queries}
     project = Project(tmp_path, config | {"studies": {"forty": study}})
 
-    process = subprocess.Popen(project.command("forty", options=["-j1", *ONE_THREAD]), cwd=ROOT)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(f"The largest process took {peak_bytes / 1e9:.2f} GB.")
-    assert peak_bytes < 1.5e9
+    run = measure.timed(project.command("forty", options=["-j1", *ONE_THREAD]))
+    print(f"The largest process took {run.gigabytes:.2f} GB.")
+    assert run.gigabytes < 1.5
 
     folder = tmp_path / "results/studies/forty"
     page = (folder / "report.html").read_bytes()
