@@ -130,6 +130,8 @@ def test_the_models_job_requests_what_the_preflight_of_the_same_run_measured(tmp
         model_job = running(project, "run_model")
         head.send_signal(signal.SIGINT)
         head.wait(120)
+    # A job reaches the accounts some time after it reaches the queue.
+    wait_until(lambda: model_job in [job["JobID"] for job in jobs(project)])
     (requested,) = (job["TimelimitRaw"] for job in jobs(project) if job["JobID"] == model_job)
     assert 4 * 30 < int(requested) < 4 * 30 + 15
 
